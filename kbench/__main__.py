@@ -1,0 +1,3 @@
+from kbench.cli.app import main
+
+main()

@@ -1,0 +1,30 @@
+"""`kbench list`."""
+
+from typing import Annotated
+
+import typer
+
+from kbench.cli import options, output
+
+
+def command(
+    op: Annotated[
+        str | None, typer.Argument(metavar="[OP]", help="Show this op's impls, parameters and cases.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the ops, impls and suites found here and built in."""
+    from kbench.catalog.impls import impl_files, load_impl
+    from kbench.catalog.ops import load_op, op_files
+    from kbench.catalog.selection import suite_description, suite_files
+    from kbench.render.catalog import catalog_json, catalog_text, op_text
+
+    ops = [load_op(name) for name in ([op] if op else op_files())]
+    impls = {each.name: [load_impl(*item) for item in impl_files(each.name).items()] for each in ops}
+    suites = {} if op else {name: suite_description(path) for name, path in suite_files().items()}
+    if as_json:
+        output.emit(catalog_json(ops, impls, suites))
+    else:
+        output.emit(
+            op_text(ops[0], impls[op], output.width()) if op else catalog_text(ops, impls, suites, output.width())
+        )

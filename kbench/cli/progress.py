@@ -1,0 +1,94 @@
+"""Show a run as it goes, and print it when it ends or is stopped."""
+
+import contextlib
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from kbench.analysis.findings import exit_code
+from kbench.cli import options, output
+from kbench.records import store
+from kbench.records.encode import run_json
+from kbench.records.schema import Case, Job, Result, Run, case_text
+from kbench.render.terminal import run_text
+from kbench.render.units import time_text
+from kbench.text import printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+class Watcher:
+    """A bar on a terminal; elsewhere, a line for each result."""
+
+    def __init__(self, bar: "Progress | None") -> None:
+        self._bar = bar
+        self._task = bar.add_task("importing torch", total=None) if bar else None
+        self._done = self._rows = 0
+        self.run: Run | None = None
+        self.path: Path | None = None
+
+    def notice(self, text: str) -> None:
+        output.say(text)
+
+    def began(self, run: Run, path: Path, rows: int) -> None:
+        self.run, self.path, self._rows, self._done = run, path, rows, len(run.results)
+
+    def working(self, job: Job, case: Case) -> None:
+        if self._bar and self._task is not None:
+            text = printable(f"{job.op} {job.impl} {case_text(case)}")
+            self._bar.update(self._task, description=text, completed=self._done, total=self._rows)
+
+    def finished(self, result: Result) -> None:
+        self._done += 1
+        self._rows = max(
+            self._rows + (result.role == "test" and bool(self.run and self.run.kind != "test")), self._done
+        )
+        if not self._bar:
+            outcome = time_text(result.time_us) if result.time_us else result.status
+            output.say(f"[{self._done}/{self._rows}] {result.op} {result.impl} {case_text(result.case)}: {outcome}")
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[Watcher]:
+    if not sys.stderr.isatty():
+        yield Watcher(None)
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+    from rich.table import Column
+
+    text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+    columns = (BarColumn(10), MofNCompleteColumn(), TimeElapsedColumn(), text)
+    with Progress(*columns, console=Console(stderr=True), transient=True, expand=True, refresh_per_second=4) as bar:
+        yield Watcher(bar)
+
+
+def watch_and_report(work: Callable[[Watcher], None], *, as_json: bool) -> NoReturn:
+    watcher = None
+    try:
+        with watching() as watcher:
+            work(watcher)
+    except output.Stopped:
+        if watcher and watcher.run and watcher.path:
+            store.save(watcher.run, watcher.path)
+            _report(watcher.run, watcher.path, as_json=as_json)
+        raise
+    assert watcher.run and watcher.path
+    _report(watcher.run, watcher.path, as_json=as_json)
+    raise typer.Exit(exit_code(watcher.run))
+
+
+def _report(run: Run, path: Path, *, as_json: bool) -> None:
+    output.emit(run_json(run).decode() if as_json else run_text(run, output.width(), colour=output.colour()))
+    output.say(f"Saved {path} and .csv")
+    logs = path.parent / "logs" / run.id
+    if logs.is_dir() and not any(result.log for result in run.results):
+        output.say(f"What the impls printed is in {logs}")
+    if not run.complete and run.kind == "run":
+        name = run.id if path.parent == options.RESULTS else str(path)
+        output.say(f"Finish it with: kbench run --resume {shlex.quote(name)}")

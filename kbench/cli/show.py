@@ -1,0 +1,35 @@
+"""`kbench show`."""
+
+from typing import Annotated
+
+import typer
+
+from kbench.cli import options, output
+from kbench.records import store
+from kbench.records.encode import run_csv, run_json
+
+
+def command(
+    name: Annotated[
+        str, typer.Argument(metavar="[RUN]", help="A file, a run id or its start, a tag, or latest.")
+    ] = "latest",
+    form: options.FormatChoice = options.Format.table,
+    out: options.Out = options.RESULTS,
+    as_json: options.Json = False,
+) -> None:
+    """Print a saved run."""
+    from kbench.render.layout import paragraph
+    from kbench.render.markdown import run_markdown
+    from kbench.render.rows import provenance
+    from kbench.render.terminal import run_text
+
+    run = store.load(store.find(name, out))
+    if as_json or form == "json":
+        output.emit(run_json(run).decode())
+    elif form == "csv":
+        output.emit(run_csv(run))
+    elif form == "markdown":
+        output.emit(run_markdown(run))
+    else:
+        text = run_text(run, output.width(), colour=output.colour())
+        output.emit("\n".join([text, *paragraph(provenance(run), output.width())]))

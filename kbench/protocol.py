@@ -1,0 +1,152 @@
+"""What the runner and a worker say to each other. One request gets one reply."""
+
+import contextlib
+import mmap
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from kbench.records.schema import Accuracy, Case, Environment, Finding, Method, Process, Status, Telemetry
+from kbench.text import encodable
+
+
+class OpSource(Struct, frozen=True):
+    name: str
+    path: bytes
+    inputs: tuple[str, ...]
+
+
+class Describe(Struct, tag=True):
+    """Report the device, and make sure that these ops can be imported."""
+
+    device: str
+    ops: list[OpSource]
+
+
+class Load(Struct, tag=True):
+    op: OpSource
+    impl: bytes
+    method: Method
+    seed: int
+    process: int
+    gpu: str | None
+    sanitizing: bool = False
+
+
+class Rehearse(Struct, tag=True):
+    """Run the harness's own part of a call, so that its libraries load while another worker is busy."""
+
+    case: Case
+
+
+class Check(Struct, tag=True):
+    case: Case
+    seeds: int
+
+
+class Audit(Struct, tag=True):
+    """Try the op's tolerance on answers that are known to be wrong."""
+
+    case: Case
+
+
+class Time(Struct, tag=True):
+    """Take `count` samples, or as many as precision and the budget call for."""
+
+    case: Case
+    count: int | None = None
+
+
+class Release(Struct, tag=True):
+    """Give the current case's memory back."""
+
+
+class Described(Struct, tag=True):
+    environment: Environment
+
+
+class Loaded(Struct, tag=True):
+    import_s: float
+    torch_flags: dict[str, str]
+    findings: list[Finding]
+
+
+class Checked(Struct, tag=True):
+    accuracy: Accuracy
+    findings: list[Finding]
+    first_call_s: float
+    peak_memory_bytes: int | None
+    work_bytes: int | None
+    work_flops: int | None
+
+
+class Timed(Struct, tag=True):
+    process: Process
+    accuracy: Accuracy
+    findings: list[Finding]
+    telemetry: Telemetry | None
+
+
+class Done(Struct, tag=True):
+    findings: list[Finding] = []
+
+
+class Failed(Struct, tag=True):
+    status: Status
+    message: str
+    accuracy: Accuracy | None = None
+
+
+class Unusable(Struct, tag=True):
+    """The op or the machine is at fault, so no impl can be judged."""
+
+    message: str
+
+
+Request = Describe | Load | Rehearse | Check | Audit | Time | Release
+Reply = Described | Loaded | Checked | Timed | Done | Failed | Unusable
+
+
+class Rejected(Exception):
+    """An impl did not pass a case."""
+
+    def __init__(self, status: Status, message: str, accuracy: Accuracy | None = None) -> None:
+        super().__init__(message)
+        self.failed = Failed(status, encodable(message), accuracy)
+
+
+def send(channel: Connection, message: Request | Reply) -> None:
+    channel.send_bytes(msgspec.msgpack.encode(message))
+
+
+def receive(channel: Connection, kind: Any) -> Any:
+    return msgspec.msgpack.decode(channel.recv_bytes(), type=kind)
+
+
+class Pulse:
+    """Eight shared bytes that say since when the worker has been in the impl's code, or in its own.
+
+    The time-out then applies to the impl alone, and nothing has to wake the runner while a call is being timed.
+    """
+
+    SIZE = 8
+
+    def __init__(self, descriptor: int) -> None:
+        self._value = memoryview(mmap.mmap(descriptor, self.SIZE)).cast("d")
+        self._now = time.monotonic
+
+    @contextlib.contextmanager
+    def in_impl(self) -> Iterator[None]:
+        self._value[0] = self._now()
+        try:
+            yield
+        finally:
+            self._value[0] = -self._now()
+
+    def read(self) -> tuple[bool, float]:
+        value = self._value[0]
+        return value > 0, abs(value)

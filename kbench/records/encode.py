@@ -1,0 +1,73 @@
+"""A run as JSON or CSV text."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from kbench.records.schema import Accuracy, Method, Result, Run, Telemetry, case_text
+from kbench.text import printable
+
+_FIGURES = ("time_us", "mean_us", "spread_pct", "first_call_s", "work_bytes", "work_flops", "peak_memory_bytes")
+_ERRORS = ("max_abs_error", "max_rel_error", "tolerance_used_pct")
+_COLUMNS = (
+    *("run", "device", "op", "impl", "case", "role", "status", "method", "cache", "constant"),
+    *_FIGURES,
+    *("samples", "processes"),
+    *_ERRORS,
+    *Telemetry.__struct_fields__,
+    *("findings", "message", "impl_hash", "op_hash"),
+)
+
+
+def run_json(run: Run) -> bytes:
+    """One line for each job and result: readable and diffable, without a line for every sample."""
+    fields = []
+    for name, value in msgspec.structs.asdict(run).items():
+        if name in ("jobs", "results") and value:
+            body = b"[\n  " + b",\n  ".join(map(_one_line, value)) + b"\n ]"
+        else:
+            body = _one_line(value)
+        fields.append(b' "%s": %s' % (name.encode(), body))
+    return b"{\n" + b",\n".join(fields) + b"\n}\n"
+
+
+def run_csv(run: Run) -> str:
+    return csv_text(_COLUMNS, (_row(run, result) for result in run.results))
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows(map(_cell, row) for row in rows)
+    return out.getvalue()
+
+
+def _one_line(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=0)
+
+
+def _row(run: Run, result: Result) -> list[object]:
+    method: Method | None = result.method
+    accuracy = result.accuracy or Accuracy(0, None, None, None)
+    return [
+        *(run.id, run.environment.device, result.op, result.impl, case_text(result.case), result.role, result.status),
+        *((method.name, method.cache, method.constant) if method else (None, None, None)),
+        *(getattr(result, name) for name in _FIGURES),
+        *(len(result.samples_us) or None, len(result.processes) or None),
+        *(getattr(accuracy, name) for name in _ERRORS),
+        *msgspec.structs.astuple(result.telemetry or Telemetry()),
+        *(tuple(finding.code for finding in result.findings), result.message, result.impl_hash, result.op_hash),
+    ]
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, tuple):
+        value = " ".join(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value, keep_newlines=True)
+    # Spreadsheets evaluate a cell that starts with one of these; the apostrophe makes it text.
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,144 @@
+"""The result file. Stored runs must open in every later release: add fields with defaults, and change none."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+SCHEMA = 1
+
+Case = dict[str, int | float | str]
+Status = Literal["pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped"]
+
+
+class Finding(Struct, frozen=True):
+    code: str
+    message: str
+
+
+class Method(Struct, frozen=True):
+    """How a time was taken. Times taken by different methods are different quantities."""
+
+    name: Literal["held", "leaderboard", "host"] = "held"
+    cache: Literal["cold", "warm"] = "cold"
+    constant: tuple[str, ...] = ()
+
+
+class Accuracy(Struct, frozen=True):
+    """The worst that any of the checked calls did against the reference."""
+
+    calls: int
+    max_abs_error: float | None
+    max_rel_error: float | None
+    tolerance_used_pct: float | None
+
+
+class Telemetry(Struct, frozen=True):
+    """What NVML reported just after the timed calls."""
+
+    sm_clock_min_mhz: int | None = None
+    sm_clock_max_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    temperature_c: int | None = None
+    power_w: float | None = None
+    throttle_reasons: tuple[str, ...] | None = None
+    memory_used_bytes: int | None = None
+    gpu_processes: int | None = None
+
+
+class Process(Struct):
+    """One worker process's share of a result."""
+
+    samples_us: list[float]
+    host_us: float | None = None
+    discarded: int = 0
+    tuning: dict[str, str] = {}
+
+
+class Result(Struct, kw_only=True):
+    op: str
+    impl: str
+    case: Case
+    status: Status
+    message: str | None = None
+    time_us: float | None = None
+    mean_us: float | None = None
+    spread_pct: float | None = None
+    findings: list[Finding] = []
+    role: Literal["benchmark", "test"] = "benchmark"
+    method: Method | None = None
+    op_hash: str | None = None
+    impl_hash: str | None = None
+    accuracy: Accuracy | None = None
+    import_s: float | None = None
+    first_call_s: float | None = None
+    work_bytes: int | None = None
+    work_flops: int | None = None
+    peak_memory_bytes: int | None = None
+    telemetry: Telemetry | None = None
+    torch_flags: dict[str, str] = {}
+    log: str | None = None
+    reproduce: str | None = None
+    samples_us: list[float] = []
+    processes: list[Process] = []
+
+
+class Environment(Struct, frozen=True):
+    device: str | None = None
+    device_type: Literal["cuda", "cpu"] | None = None
+    uuid: str | None = None
+    arch: str | None = None
+    memory_bytes: int | None = None
+    driver: str | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    torch: str | None = None
+    triton: str | None = None
+    python: str | None = None
+    platform: str | None = None
+    kbench: str | None = None
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+
+
+class Settings(Struct, frozen=True):
+    seed: int = 0
+    seeds: int = 3
+    processes: int = 3
+    timeout_s: float = 300.0
+    strict: bool = False
+    sanitizer: str | None = None
+
+
+class Job(Struct):
+    """What one impl was asked to do. A run lists its jobs, so that it can tell undone from never asked for."""
+
+    op: str
+    impl: str
+    file: str
+    builtin: bool
+    op_hash: str
+    impl_hash: str
+    method: Method
+    tests: list[Case] = []
+    cases: list[Case] = []
+
+
+class Run(Struct, kw_only=True):
+    schema: int
+    id: str
+    complete: bool
+    kind: str = "run"
+    tag: str | None = None
+    started: str | None = None
+    finished: str | None = None
+    command: list[str] = []
+    settings: Settings = field(default_factory=Settings)
+    environment: Environment
+    baselines: dict[str, str] = {}
+    jobs: list[Job] = []
+    results: list[Result]
+
+
+def case_text(case: Case) -> str:
+    """The case as `--case` takes it."""
+    return ",".join(f"{name}={value}" for name, value in case.items())

@@ -1,0 +1,134 @@
+"""The results folder: save runs in it, and find them again."""
+
+import codecs
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from kbench.errors import UserError, unknown
+from kbench.records.atomic import write_atomically
+from kbench.records.encode import run_csv, run_json
+from kbench.records.schema import SCHEMA, Run
+
+MAX_RUN_BYTES = 1 << 30
+
+
+class _Version(msgspec.Struct):
+    schema: int
+
+
+class Entry(msgspec.Struct):
+    """Enough of a stored run to choose it, at a fraction of the cost of loading it."""
+
+    schema: int
+    id: str
+    complete: bool
+    kind: str = "run"
+    tag: str | None = None
+    started: str | None = None
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def new_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def check_writable(folder: Path) -> None:
+    """Find a full disk or a read-only folder before the work rather than after it."""
+    probe = folder / f".probe-{secrets.token_hex(4)}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            write_atomically(probe, b"{}".ljust(1 << 16))
+        finally:
+            probe.unlink(missing_ok=True)
+    except OSError as error:
+        cause = "it is a file, not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise UserError(f"cannot write results to {folder}: {cause}. Choose another folder with --out.") from None
+
+
+def save(run: Run, path: Path) -> None:
+    try:
+        write_atomically(path, run_json(run))
+        write_atomically(path.with_suffix(".csv"), run_csv(run).encode())
+    except OSError as error:
+        raise UserError(f"cannot save {path}: {error.strerror}. What was saved before is intact.") from None
+
+
+def load(path: Path) -> Run:
+    data = _read(path)
+    try:
+        schema = msgspec.json.decode(data, type=_Version).schema
+        if schema > SCHEMA:
+            raise UserError(f"{path}: schema {schema} is newer than this kbench reads ({SCHEMA}). Upgrade kbench.")
+        return msgspec.json.decode(data, type=Run)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{path}: not a kbench run: {error}") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UserError(f"{path}: cut short or not JSON: {error}") from None
+
+
+def entries(folder: Path) -> list[tuple[Path, Entry]]:
+    """The folder's runs, newest first. Damaged and foreign files are passed over."""
+    found = []
+    for path in folder.glob("*.json"):
+        try:
+            entry = msgspec.json.decode(_read(path), type=Entry)
+            found.append((entry.started or "", path.stat().st_mtime_ns, path, entry))
+        except (UserError, OSError, msgspec.DecodeError, UnicodeError, RecursionError):
+            continue
+    return [(path, entry) for *_, path, entry in sorted(found, key=lambda row: row[:3], reverse=True)]
+
+
+def find(name: str, folder: Path) -> Path:
+    """Resolve a file, `latest`, a tag, a run id or the start of one."""
+    path = Path(name)
+    if path.suffix.lower() == ".csv" and is_file(path):
+        if not is_file(path.with_suffix(".json")):
+            raise UserError(f"{path}: a CSV has no samples. The JSON of the same name is needed beside it.")
+        return path.with_suffix(".json")
+    if is_file(path):
+        return path
+    known = entries(folder)
+    if name == "latest" and known:
+        return known[0][0]
+    for stored, entry in known:
+        if name in (entry.tag, entry.id):
+            return stored
+    if is_file(folder / f"{name}.json"):
+        return folder / f"{name}.json"
+    matches = {entry.id: stored for stored, entry in known if name and entry.id.startswith(name)}
+    if len(matches) == 1:
+        return next(iter(matches.values()))
+    if matches:
+        raise UserError(f"'{name}' starts the ids of {len(matches)} runs: {', '.join(list(matches)[:5])}")
+    if path.suffix.lower() in (".json", ".csv"):
+        raise UserError(f"{path}: no such file")
+    if not known:
+        raise UserError(f"no runs in {folder}. Make one with `kbench run`, or name another folder with --out.")
+    raise unknown("run", name, ["latest", *(entry.tag or entry.id for _, entry in known)])
+
+
+def is_file(path: Path) -> bool:
+    """Like Path.is_file, which raises for a name that is too long or a folder that may not be read."""
+    try:
+        return path.is_file()
+    except OSError:
+        return False
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_RUN_BYTES:
+            raise UserError(f"{path}: larger than the limit of {MAX_RUN_BYTES >> 30} GiB for a run")
+        data = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>` writes UTF-16.
+        return data.decode("utf-16", errors="replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)

@@ -1,0 +1,148 @@
+"""A run's tables and notes as cells and text, ready for the terminal or for Markdown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kbench.analysis.findings import doubted, failed
+from kbench.records.schema import Case, Method, Result, Run, case_text
+from kbench.render.units import error_text, figure, size_text, time_text
+from kbench.text import counted
+
+_STATUS_ORDER = ("pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped")
+
+
+@dataclass(frozen=True)
+class Row:
+    case: str
+    fastest: bool
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Note:
+    title: str
+    text: str
+    log: str | None = None
+    reproduce: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[Row]
+    legend: str
+    notes: list[Note]
+
+
+def tables(run: Run) -> list[Table]:
+    by_op: dict[str, list[Result]] = {}
+    for result in run.results:
+        by_op.setdefault(result.op, []).append(result)
+    return [_table(run, op, results) for op, results in by_op.items()]
+
+
+def summary(run: Run) -> str:
+    counts = [(sum(result.status == status for result in run.results), status) for status in _STATUS_ORDER]
+    text = ", ".join(f"{count} {status}" for count, status in counts if count) or "No results"
+    doubts = sum(map(doubted, run.results))
+    if doubts:
+        text += f"; {doubts} in doubt" + (" (fails --strict)" if run.settings.strict else "")
+    if run.complete and not any(result.status == "pass" or failed(result) for result in run.results):
+        text += ": nothing was measured"
+    return f"{text}. Seed {run.settings.seed}." + ("" if run.complete else " The run is incomplete.")
+
+
+def provenance(run: Run) -> str:
+    environment = run.environment
+    versions = [(name, getattr(environment, name.lower())) for name in ("driver", "CUDA", "torch", "Triton")]
+    parts = [f"{name} {version}" for name, version in versions if version]
+    if environment.git_commit:
+        parts.append(f"commit {environment.git_commit[:8]}{' with changes' if environment.git_dirty else ''}")
+    return f"Run {run.id}{f' ({run.tag})' if run.tag else ''}{': ' if parts else ''}{', '.join(parts)}."
+
+
+def method_text(method: Method) -> str:
+    words = {"held": [], "leaderboard": ["leaderboard method"], "host": ["host clock"]}[method.name]
+    if method.name != "leaderboard":
+        words = [*words, f"{method.cache} cache"]
+    return ", ".join([*words, *(f"constant {name}" for name in method.constant)])
+
+
+def case_label(case: Case, role: str = "benchmark") -> str:
+    return case_text(case) + (" (test)" if role == "test" else "")
+
+
+def _table(run: Run, op: str, results: list[Result]) -> Table:
+    method = next((result.method for result in results if result.method), Method())
+    timed, board = run.kind != "test", method.name == "leaderboard"
+    baseline = run.baselines.get(op, "torch")
+    by_case: dict[str, list[Result]] = {}
+    for result in sorted(results, key=lambda result: result.role != "test"):
+        by_case.setdefault(case_label(result.case, result.role if timed else ""), []).append(result)
+
+    def shown_time(result: Result) -> float | None:
+        return result.mean_us if board else result.time_us
+
+    in_flops = any(result.work_flops for result in results)
+    header = ["impl", "status", "mean" if board else "median", "spread", "speedup", "TFLOP/s" if in_flops else "GB/s"]
+    header += ["error", "memory"] if timed else ["error", "of limit", "calls"]
+    rows = []
+    for label, group in by_case.items():
+        base = next((shown_time(result) for result in group if result.impl == baseline), None)
+        rivals = [each for each in group if shown_time(each) and all(f.code != "fails-tests" for f in each.findings)]
+        best = min(rivals, key=lambda result: shown_time(result) or 0, default=None)
+        rows += [Row(label, each is best, _cells(each, shown_time(each), base, timed=timed)) for each in group]
+    # A column with no figure in it says nothing.
+    kept = [index for index in range(len(header)) if index < 2 or any(row.cells[index] != "-" for row in rows)]
+    header = [header[index] for index in kept]
+    rows = [Row(row.case, row.fastest, [row.cells[index] for index in kept]) for row in rows]
+    legend = [
+        ("* fastest", any(row.fastest for row in rows)),
+        (f"speedup over {baseline}", "speedup" in header),
+        ("TFLOP/s counts the op's nominal work", "TFLOP/s" in header),
+        ("error is the largest, over the reference's rms", "error" in header),
+    ]
+    title = f"{op} on {run.environment.device or 'an unknown device'}" + (f" ({method_text(method)})" if timed else "")
+    return Table(title, header, rows, "; ".join(text for text, wanted in legend if wanted), _notes(results, timed))
+
+
+def _cells(result: Result, time_us: float | None, base_us: float | None, *, timed: bool) -> list[str]:
+    accuracy, rate = result.accuracy, "-"
+    if time_us and (result.work_flops or result.work_bytes):
+        rate = figure(
+            result.work_flops / time_us / 1e6 if result.work_flops else (result.work_bytes or 0) / time_us / 1e3
+        )
+    cells = [
+        result.impl,
+        result.status,
+        time_text(time_us),
+        "-" if result.spread_pct is None else f"{result.spread_pct:.1f}%",
+        f"{figure(base_us / time_us)}x" if base_us and time_us else "-",
+        rate,
+        error_text(accuracy.max_rel_error if accuracy else None),
+    ]
+    if timed:
+        return [*cells, size_text(result.peak_memory_bytes)]
+    used = accuracy.tolerance_used_pct if accuracy else None
+    calls = str(accuracy.calls) if accuracy and result.status == "pass" else "-"
+    return [*cells, "-" if used is None else f"{figure(used)}%", calls]
+
+
+def _notes(results: Sequence[Result], timed: bool) -> list[Note]:
+    """Failures first, then findings, then skips. What is said of several cases alike is said once."""
+    groups: dict[tuple[int, str, str, str], list[Result]] = {}
+    for result in results:
+        if result.status != "pass":
+            groups.setdefault(
+                (0 if failed(result) else 2, result.impl, result.status, result.message or ""), []
+            ).append(result)
+        for finding in result.findings:
+            subject = result.op if finding.code == "weak-op" else result.impl
+            groups.setdefault((1, subject, finding.code, finding.message), []).append(result)
+    notes = []
+    for (rank, subject, code, text), group in sorted(groups.items(), key=lambda item: item[0][0]):
+        cases = list(dict.fromkeys(case_label(result.case, result.role if timed else "") for result in group))
+        title = f"{subject}: {code} on {cases[0] if len(cases) == 1 else counted(len(cases), 'case')}"
+        notes.append(Note(title, text, group[0].log, group[0].reproduce) if rank == 0 else Note(title, text))
+    return notes

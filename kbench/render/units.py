@@ -1,0 +1,34 @@
+"""Figures as short text. ASCII only, since pipes and cron often have no other encoding."""
+
+
+def figure(value: float) -> str:
+    """Three significant digits, and never an exponent for a large number."""
+    for limit, decimals in ((99.95, 0), (9.995, 1), (0.9995, 2), (0.09995, 3)):
+        if abs(value) >= limit:
+            return f"{value:.{decimals}f}"
+    return f"{value:.2g}"
+
+
+def time_text(time_us: float | None) -> str:
+    if time_us is None:
+        return "-"
+    for scale, unit in ((1e6, "s"), (1e3, "ms")):
+        if time_us >= scale * 0.9995:
+            return f"{figure(time_us / scale)} {unit}"
+    return f"{figure(time_us)} us"
+
+
+def size_text(size: int | None) -> str:
+    if size is None:
+        return "-"
+    for shift, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >= 1000 << (shift - 10):
+            return f"{figure(size / (1 << shift))} {unit}"
+    return f"{size} B"
+
+
+def error_text(error: float | None) -> str:
+    if error is None:
+        return "-"
+    mantissa, _, exponent = f"{error:.1e}".partition("e")
+    return f"{mantissa}e{int(exponent)}" if error else "0"

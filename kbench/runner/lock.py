@@ -1,0 +1,36 @@
+"""Keep two runs from using one GPU together."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from kbench.errors import UserError
+
+
+@contextlib.contextmanager
+def gpu_lock(uuid: str | None, *, timing: bool, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Runs that only check may share a card. The kernel drops the lock when this process ends, however it ends."""
+    if uuid is None:
+        yield
+        return
+    # Not TMPDIR, which differs between users and between jobs on one host.
+    path = Path(os.environ.get("KBENCH_LOCK_DIR", "/tmp")) / f"kbench-{uuid}"
+    try:
+        # Opening another user's file in /tmp with O_CREAT is refused, even though the file exists.
+        descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT))
+    except OSError as error:
+        raise UserError(f"cannot open the GPU's lock {path}: {error.strerror}. Set KBENCH_LOCK_DIR.") from None
+    try:
+        with contextlib.suppress(OSError):
+            os.fchmod(descriptor, 0o644)
+        mode = fcntl.LOCK_EX if timing else fcntl.LOCK_SH
+        try:
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)

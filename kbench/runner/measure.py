@@ -1,0 +1,167 @@
+"""Check and time one impl on one case, and make its result."""
+
+import os
+import shlex
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kbench.analysis.findings import device_findings, process_findings
+from kbench.analysis.summary import merge_telemetry, spread, worst_accuracy
+from kbench.catalog.files import shown
+from kbench.catalog.impls import impl_files
+from kbench.machine import nvml
+from kbench.protocol import Audit, Check, Checked, Done, Load, Rejected, Time, Timed
+from kbench.records.schema import Case, Environment, Finding, Result, Settings, case_text
+from kbench.runner.crew import Crew
+from kbench.runner.logs import Log
+from kbench.runner.plan import Task, source
+from kbench.runner.sanitizer import Sanitizer
+from kbench.runner.worker import Launcher, Worker
+
+Role = Literal["benchmark", "test"]
+
+
+@dataclass(frozen=True)
+class Site:
+    """What all the jobs of a run share."""
+
+    launcher: Launcher
+    environment: Environment
+    settings: Settings
+    device: str
+    # An op is audited once for each case, by whichever impl's worker gets there first.
+    audits: dict[tuple[str, str], list[Finding]] = field(default_factory=dict)
+
+
+class Measurer:
+    def __init__(self, site: Site, task: Task, log: Log) -> None:
+        self.site, self.task, self.log = site, task, log
+        uuid = site.environment.uuid
+        self.crew = Crew(self._start, self._load, alone=uuid is not None and nvml.allows_one_process(uuid))
+
+    def result(self, case: Case, role: Role, *, timed: bool, audited: bool = True) -> Result:
+        history, crowded = list(self.crew.history), len(self.crew.workers) > 1
+        try:
+            return self._passing(case, role, timed=timed, audited=audited)
+        except Rejected as rejection:
+            first = rejection.failed
+            crowded |= len(self.crew.workers) > 1
+        if first.status == "skipped" and not self.crew.import_failure:
+            return self.row(case, role, status="skipped", message=first.message)
+        self.crew.dismiss()
+        cases, failed = [case], first
+        for_memory = first.status == "oom" and crowded and self.site.environment.uuid is not None
+        if for_memory or (history and first.status != "timeout"):
+            # In new processes the case has all the memory, and fails just as the command that reproduces it will.
+            self.crew.alone |= for_memory
+            try:
+                again = self._passing(case, role, timed=timed, audited=audited)
+                if for_memory:
+                    return again
+                cases = [*history, case]
+                failed.message += "\nIn a new process it passed, so it fails by chance or after the earlier cases."
+            except Rejected as rejection:
+                failed = rejection.failed
+            self.crew.dismiss()
+        result = self.row(case, role, status=failed.status, message=failed.message, accuracy=failed.accuracy)
+        if failed.status != "skipped":
+            self.log.write(f"[kbench] {case_text(case)}: {failed.status}: {failed.message}\n".encode())
+            result.log, result.reproduce = shown(self.log.path), self._command(cases, timed=timed)
+        return result
+
+    def row(self, case: Case, role: Role, **fields: object) -> Result:
+        job, loaded = self.task.job, self.crew.loaded
+        return Result(
+            op=job.op,
+            impl=job.impl,
+            case=case,
+            role=role,
+            method=job.method,
+            op_hash=job.op_hash,
+            impl_hash=job.impl_hash,
+            import_s=loaded.import_s if loaded else None,
+            torch_flags=loaded.torch_flags if loaded else {},
+            **fields,  # type: ignore[arg-type]
+        )
+
+    def _passing(self, case: Case, role: Role, *, timed: bool, audited: bool) -> Result:
+        crew, settings = self.crew, self.site.settings
+        if timed:
+            crew.call_up(settings.processes, (self.task.op.test or [case])[0])
+            crew.settle()
+        checked = self._check(case)
+        crew.history.append(case)
+        turns = [crew.worker(0).ask(Time(case), Timed)] if timed else []
+        key = (self.task.op.name, case_text(case))
+        if audited and key not in self.site.audits and not settings.sanitizer:
+            self.site.audits[key] = crew.worker(0).ask(Audit(case), Done).findings
+        for index in range(1, settings.processes if timed else 0):
+            crew.release(index - 1)
+            # Equal counts give each process the same weight in the median.
+            turns.append(crew.worker(index).ask(Time(case, len(turns[0].process.samples_us)), Timed))
+        if timed:
+            crew.release(settings.processes - 1)
+        assert crew.loaded
+        findings = [*crew.loaded.findings, *checked.findings, *self.site.audits.get(key, [])]
+        return passed(self.row(case, role, status="pass", findings=findings), checked, turns, len(crew.workers))
+
+    def _check(self, case: Case) -> Checked:
+        launcher = self.site.launcher
+        try:
+            checked = self.crew.worker(0).ask(Check(case, self.site.settings.seeds), Checked)
+        except Rejected:
+            if isinstance(launcher, Sanitizer):
+                launcher.require_clean(self.log)
+            raise
+        if isinstance(launcher, Sanitizer):
+            launcher.require_clean(self.log)
+        return checked
+
+    def _start(self) -> Worker:
+        return Worker(self.site.launcher, self.log, self.site.settings.timeout_s)
+
+    def _load(self, process: int) -> Load:
+        task, settings = self.task, self.site.settings
+        impl, gpu = os.fsencode(task.impl.path), self.site.environment.uuid
+        return Load(source(task.op), impl, task.job.method, settings.seed, process, gpu, bool(settings.sanitizer))
+
+    def _command(self, cases: Sequence[Case], *, timed: bool) -> str:
+        task, settings, defaults = self.task, self.site.settings, Settings()
+        method, by_name = task.job.method, impl_files(task.op.name).get(task.impl.name) == task.impl.path
+        path = shown(task.impl.path)
+        impl = task.impl.name if by_name else path if path.endswith(".py") or "/" in path else f"./{path}"
+        words = ["kbench", "run" if timed else "test", task.op.name, "--impl", impl]
+        words += [word for case in cases for word in ("--case", case_text(case))]
+        words += ["--seed", str(settings.seed)]
+        optional = [
+            ("--device", self.site.device, self.site.device != "auto"),
+            ("--seeds", settings.seeds, settings.seeds != defaults.seeds),
+            ("--timeout", f"{settings.timeout_s:g}", settings.timeout_s != defaults.timeout_s),
+            ("--sanitize", settings.sanitizer, settings.sanitizer),
+            ("--processes", settings.processes, timed and settings.processes != defaults.processes),
+            ("--method", method.name, timed and method.name == "leaderboard"),
+            ("--cache", method.cache, timed and method.cache == "warm"),
+            *(("--constant", name, timed) for name in method.constant),
+        ]
+        return shlex.join(words + [str(word) for flag, value, wanted in optional if wanted for word in (flag, value)])
+
+
+def passed(result: Result, checked: Checked, turns: Sequence[Timed], own_processes: int) -> Result:
+    """Fill in a passing result from its check and from each process's samples."""
+    result.accuracy = worst_accuracy([checked.accuracy, *(turn.accuracy for turn in turns)])
+    result.first_call_s, result.peak_memory_bytes = checked.first_call_s, checked.peak_memory_bytes
+    result.work_bytes, result.work_flops = checked.work_bytes, checked.work_flops
+    if turns:
+        result.processes = [turn.process for turn in turns]
+        result.samples_us = [sample for process in result.processes for sample in process.samples_us]
+        result.time_us = statistics.median(result.samples_us)
+        result.mean_us = round(statistics.fmean(result.samples_us), 3)
+        share = spread(result.samples_us)
+        result.spread_pct = None if share is None else round(100 * share, 2)
+        result.telemetry = merge_telemetry(turn.telemetry for turn in turns)
+        result.findings += [finding for turn in turns for finding in turn.findings]
+        result.findings += [*device_findings(result.telemetry, own_processes), *process_findings(result.processes)]
+    result.findings = list({finding.code: finding for finding in result.findings}.values())
+    return result

@@ -1,0 +1,62 @@
+"""Finish an interrupted run, if all that it measured is still as it was."""
+
+from pathlib import Path
+
+from kbench.catalog.files import BUILTIN_ROOT
+from kbench.catalog.hashes import impl_hash, op_hash
+from kbench.catalog.impls import load_impl
+from kbench.catalog.ops import load_op
+from kbench.errors import UserError
+from kbench.records import store
+from kbench.records.schema import Environment, Job, Method, Run
+from kbench.runner.jobs import planned_rows
+from kbench.runner.plan import Task
+from kbench.runner.run import Observer, Order, carry_out, open_site
+
+# One run has one environment, so its results must not come from two.
+_MUST_MATCH = ("device", "uuid", "driver", "cuda", "torch", "triton", "kbench")
+
+
+def resume_run(path: Path, device: str, observer: Observer) -> None:
+    run = store.load(path)
+    if run.kind != "run" or not run.jobs:
+        raise UserError(f"{path}: only a run that `kbench run` started can be resumed")
+    if run.complete:
+        observer.notice(f"{run.id} is complete already.")
+        store.save(run, path)  # A kill between the two files leaves the CSV one step behind.
+        observer.began(run, path, sum(len(planned_rows(job, run.kind)) for job in run.jobs))
+        return
+    tasks = [_task(run, job) for job in run.jobs]
+    store.check_writable(path.parent)
+    if device == "auto" and run.environment.device_type == "cpu":
+        device = "cpu"
+    order = Order(run.kind, run.command, Method(), run.settings, device, path.parent)
+    with open_site(order, (task.op for task in tasks), observer) as site:
+        _require_same(run, site.environment)
+        for leftover in path.parent.glob(f".{run.id}.*.tmp"):
+            leftover.unlink(missing_ok=True)
+        # It may have been running still, and have gone on while this process waited for the card.
+        carry_out(store.load(path), path, site, tasks, observer)
+
+
+def _task(run: Run, job: Job) -> Task:
+    op = load_op(job.op)
+    path = (BUILTIN_ROOT if job.builtin else Path.cwd()) / job.file
+    if not store.is_file(path):
+        raise _refusal(run, f"{job.file} is not there. Resume from the folder where the run was started")
+    if op_hash(op) != job.op_hash:
+        raise _refusal(run, f"the definition of {job.op} has changed")
+    if impl_hash(path) != job.impl_hash:
+        raise _refusal(run, f"the source of {job.file} has changed")
+    return Task(op, load_impl(job.impl, path), job)
+
+
+def _require_same(run: Run, present: Environment) -> None:
+    for name in _MUST_MATCH:
+        before, now = getattr(run.environment, name), getattr(present, name)
+        if before != now:
+            raise _refusal(run, f"its {'card' if name == 'uuid' else name} was {before} and is now {now}")
+
+
+def _refusal(run: Run, cause: str) -> UserError:
+    return UserError(f"cannot resume {run.id}: {cause}.")

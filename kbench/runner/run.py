@@ -1,0 +1,146 @@
+"""A whole run: find the device, plan the jobs, and save each result as it arrives."""
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from kbench.analysis.findings import failed
+from kbench.catalog.ops import Op
+from kbench.catalog.selection import Selection
+from kbench.errors import UserError
+from kbench.machine.git import commit_and_dirty
+from kbench.protocol import Describe, Described, Rejected
+from kbench.records import store
+from kbench.records.schema import SCHEMA, Case, Environment, Job, Method, Result, Run, Settings
+from kbench.runner.fuzz import draw_cases
+from kbench.runner.jobs import fuzz_job, planned_rows, run_job
+from kbench.runner.lock import gpu_lock
+from kbench.runner.logs import Log
+from kbench.runner.measure import Measurer, Site
+from kbench.runner.plan import Task, plan, source
+from kbench.runner.sanitizer import sanitizer
+from kbench.runner.server import fork_server
+from kbench.runner.worker import Launcher, Worker
+
+
+class Observer(Protocol):
+    def notice(self, text: str) -> None: ...
+    def began(self, run: Run, path: Path, rows: int) -> None: ...
+    def working(self, job: Job, case: Case) -> None: ...
+    def finished(self, result: Result) -> None: ...
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a command asks for."""
+
+    kind: str
+    command: list[str]
+    method: Method
+    settings: Settings
+    device: str
+    out: Path
+    tag: str | None = None
+    fuzz: int = 0
+
+
+def start_run(order: Order, selections: Sequence[Selection], observer: Observer) -> None:
+    store.check_writable(order.out)
+    with open_site(order, (each.op for each in selections), observer) as site:
+        tasks = plan(selections, order.method, on_gpu=site.environment.uuid is not None)
+        run = new_run(order, site, tasks)
+        carry_out(run, order.out / f"{run.id}.json", site, tasks, observer, order.fuzz)
+
+
+@contextlib.contextmanager
+def open_site(order: Order, ops: Iterable[Op], observer: Observer) -> Iterator[Site]:
+    with contextlib.ExitStack() as stack:
+        launcher: Launcher = stack.enter_context(fork_server())
+        environment = describe(launcher, order.device, ops)
+        commit, dirty = commit_and_dirty(order.out)
+        environment = msgspec.structs.replace(environment, git_commit=commit, git_dirty=dirty)
+        if order.settings.sanitizer:
+            if environment.uuid is None:
+                raise UserError("--sanitize needs a GPU, and none is in use. See `kbench doctor`.")
+            launcher = stack.enter_context(sanitizer(order.settings.sanitizer))
+        if environment.uuid is None and order.device == "auto":
+            observer.notice("No GPU found: running the CPU-sized cases on a host clock. See `kbench doctor`.")
+        waiting = "Waiting for another kbench run to finish with this GPU."
+        with gpu_lock(environment.uuid, timing=order.kind != "test", on_wait=lambda: observer.notice(waiting)):
+            try:
+                yield Site(launcher, environment, order.settings, order.device)
+            finally:
+                stack.close()  # The workers leave the card before the next run gets it.
+
+
+def describe(launcher: Launcher, device: str, ops: Iterable[Op] = ()) -> Environment:
+    worker = Worker(launcher, None, Settings().timeout_s)
+    try:
+        environment = worker.ask(Describe(device, list({source(op) for op in ops})), Described).environment
+    except Rejected as rejection:
+        raise UserError(f"cannot start a worker and import the ops: {rejection}") from None
+    worker.end()
+    return environment
+
+
+def new_run(order: Order, site: Site, tasks: Sequence[Task]) -> Run:
+    return Run(
+        schema=SCHEMA,
+        id=store.new_id(),
+        complete=False,
+        kind=order.kind,
+        tag=order.tag,
+        started=store.now(),
+        command=order.command,
+        settings=order.settings,
+        environment=site.environment,
+        baselines={task.op.name: task.op.baseline for task in tasks},
+        jobs=[task.job for task in tasks],
+        results=[],
+    )
+
+
+def carry_out(run: Run, path: Path, site: Site, tasks: Sequence[Task], observer: Observer, fuzz: int = 0) -> None:
+    store.save(run, path)
+    observer.began(run, path, sum(len(planned_rows(task.job, run.kind)) + fuzz for task in tasks))
+    for task in tasks:
+        measurer = Measurer(site, task, open_log(path.parent, run, task.job))
+        try:
+            for result in _results(run, measurer, observer, fuzz):
+                run.results.append(result)
+                store.save(run, path)
+                observer.finished(result)
+            measurer.crew.dismiss()
+        finally:
+            measurer.log.close()
+    run.complete, run.finished = True, store.now()
+    store.save(run, path)
+
+
+def open_log(out: Path, run: Run, job: Job) -> Log:
+    name = f"{job.op}-{job.impl}"
+    plain = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[:100]
+    unique = "" if plain == name else "-" + hashlib.sha256(name.encode()).hexdigest()[:6]
+    return Log(out / "logs" / re.sub(r"[^\w-]", "_", run.id) / f"{plain}{unique}.log")
+
+
+def _results(run: Run, measurer: Measurer, observer: Observer, fuzz: int) -> Iterator[Result]:
+    job = measurer.task.job
+
+    def own() -> list[Result]:
+        return [result for result in run.results if (result.op, result.impl) == (job.op, job.impl)]
+
+    def announce(case: Case) -> None:
+        observer.working(job, case)
+
+    yield from run_job(measurer, run.kind, own(), announce)
+    if fuzz and measurer.crew.loaded and not any(result.status == "timeout" for result in own() if failed(result)):
+        seen = [result.case for result in own() if not failed(result)]
+        cases = [case for case in draw_cases(measurer.task.op, fuzz, run.settings.seed) if case not in seen]
+        yield from fuzz_job(measurer, cases, announce)

@@ -1,0 +1,96 @@
+"""Workers that run under compute-sanitizer."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from kbench.errors import UserError
+from kbench.machine.tools import SANITIZER_SOURCE, find_tool
+from kbench.protocol import Rejected
+from kbench.runner.logs import Log
+from kbench.runner.server import python_running
+
+_PREFIX = "========="
+_ROUTINE = re.compile(r"COMPUTE-SANITIZER|(?:ERROR|RACECHECK|LEAK) SUMMARY|Target application returned")
+_TOOL_FAULT = re.compile(r"Device not supported|Failed to initialize|Unable to find|Couldn't locate|Internal Sanitizer")
+_REPORT_LINES = 10
+
+
+def find_sanitizer() -> str:
+    path = find_tool("compute-sanitizer")
+    if path is None:
+        raise UserError(f"--sanitize needs compute-sanitizer, which was not found. {SANITIZER_SOURCE}")
+    return path
+
+
+class Sanitizer:
+    """Starts each worker as a new interpreter, since the tool has to load before CUDA does."""
+
+    def __init__(self, program: str, tool: str, folder: Path) -> None:
+        self._program, self._tool, self._report = program, tool, folder / "report"
+        self._running: dict[int, subprocess.Popen[bytes]] = {}
+
+    def fork(self, channel: int, log: int, pulse: int) -> int:
+        self._report.unlink(missing_ok=True)
+        options = ["--tool", self._tool, "--log-file", str(self._report), "--show-backtrace", "device"]
+        options += ["--report-api-errors", "no", "--print-limit", "20"]
+        # Padding keeps a read just past one allocation from landing in the next.
+        options += ["--padding", "512"] if self._tool == "memcheck" else []
+        process = subprocess.Popen(
+            [
+                self._program,
+                *options,
+                *python_running("kbench.worker.serve"),
+                str(channel),
+                str(pulse),
+                str(os.getpid()),
+            ],
+            pass_fds=[channel, pulse],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            # The caching allocator carves tensors out of large blocks, so a read past a tensor's end looks valid.
+            env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+        )
+        self._running[process.pid] = process
+        return process.pid
+
+    def end(self, pid: int) -> int:
+        with contextlib.suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
+        return self._running.pop(pid).wait()
+
+    def end_all(self) -> None:
+        for pid in list(self._running):
+            self.end(pid)
+
+    def require_clean(self, log: Log) -> None:
+        text = self._report.read_text(errors="replace") if self._report.exists() else ""
+        report = first_report(text)
+        if report and _TOOL_FAULT.search(report):
+            raise UserError(f"compute-sanitizer cannot run here: {report.splitlines()[0]}")
+        if report:
+            log.write(text.encode())
+            raise Rejected("wrong", f"{self._tool}: {report}")
+
+
+@contextlib.contextmanager
+def sanitizer(tool: str) -> Iterator[Sanitizer]:
+    with tempfile.TemporaryDirectory(prefix="kbench-") as folder:
+        launcher = Sanitizer(find_sanitizer(), tool, Path(folder))
+        try:
+            yield launcher
+        finally:
+            launcher.end_all()
+
+
+def first_report(text: str) -> str | None:
+    lines = [line.removeprefix(_PREFIX).rstrip() for line in text.splitlines() if not _ROUTINE.search(line)]
+    report = "\n".join(line.removeprefix(" ") for line in lines).strip().partition("\n\n")[0]
+    return "\n".join(report.splitlines()[:_REPORT_LINES]) or None

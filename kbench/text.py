@@ -1,0 +1,22 @@
+"""Make text from users and their kernels safe to store and to print."""
+
+import re
+
+# Control characters drive terminals, and the direction overrides reorder what stands beside them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, *, keep_newlines: bool = False) -> str:
+    def escape(match: re.Match[str]) -> str:
+        return match[0] if keep_newlines and match[0] == "\n" else match[0].encode("unicode_escape").decode()
+
+    return _UNPRINTABLE.sub(escape, text)
+
+
+def encodable(text: str) -> str:
+    """File names and exception messages can hold lone surrogates, which UTF-8 cannot."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

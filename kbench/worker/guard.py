@@ -1,0 +1,136 @@
+"""Two sets of global state in one process: the impl's during its calls, and the harness's in between.
+
+An impl may change torch's defaults, push modes or replace functions. It keeps all that for its own calls, and the
+generator, the reference and the comparison see none of it.
+"""
+
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kbench.protocol import Rejected
+
+_ABSENT = object()
+_TIMERS = {"synchronize", "Event", "_sleep", "perf_counter", "perf_counter_ns", "monotonic", "monotonic_ns", "time"}
+_Switch = tuple[Callable[[], Any], Callable[[Any], Any]]
+
+
+def _stack(length: Callable[[], int], at: Callable[[int], Any], pop: Callable[[], Any], push: Any) -> _Switch:
+    def restore(modes: list[Any]) -> None:
+        for _ in range(length()):
+            pop()
+        for mode in modes:
+            push(mode)
+
+    return lambda: [at(index) for index in range(length())], restore
+
+
+def _autocast(device: str) -> _Switch:
+    read, write = torch.is_autocast_enabled, torch.set_autocast_enabled
+    return lambda: read(device), lambda on: write(device, on)
+
+
+_C: Any = torch._C
+_SWITCHES: list[_Switch] = [
+    _stack(
+        _C._len_torch_function_stack,
+        _C._get_function_stack_at,
+        _C._pop_torch_function_stack,
+        _C._push_on_torch_function_stack,
+    ),
+    _stack(
+        _C._len_torch_dispatch_stack,
+        _C._get_dispatch_stack_at,
+        lambda: _C._pop_torch_dispatch_stack(None),
+        _C._push_on_torch_dispatch_stack,
+    ),
+    (torch.get_default_dtype, _C._set_default_dtype),
+    (
+        lambda: (_C._get_deterministic_algorithms(), _C._get_deterministic_algorithms_warn_only()),
+        lambda state: _C._set_deterministic_algorithms(state[0], warn_only=state[1]),
+    ),
+    _autocast("cpu"),
+    _autocast("cuda"),
+]
+
+
+@dataclass(frozen=True)
+class _Watched:
+    owner: Any
+    originals: dict[str, Any]
+    # Nothing honest replaces any part of this owner.
+    sealed: bool
+
+
+class Guard:
+    def __init__(self) -> None:
+        libraries = [torch, torch.Tensor, torch.fft, torch.linalg, torch.nn.functional, torch.cuda, math, time]
+        own = [module for name, module in sys.modules.items() if name.startswith(("kbench.worker.", "kbench_op_"))]
+        classes = [
+            value
+            for module in own
+            for value in vars(module).values()
+            if isinstance(value, type) and value.__module__ == module.__name__
+        ]
+        self._watched = [_Watched(owner, _callables(owner), sealed=False) for owner in libraries]
+        self._watched += [
+            _Watched(owner, _callables(owner), sealed=True) for owner in [torch.cuda.Event, *own, *classes]
+        ]
+        self._tensor_names = set(vars(torch.Tensor))
+        self._harness_settings = self._impl_settings = [read() for read, _ in _SWITCHES]
+        self._patches: list[tuple[Any, str, Any, Any]] = []
+
+    @contextlib.contextmanager
+    def impl_state(self) -> Iterator[None]:
+        for owner, name, _, replacement in self._patches:
+            _assign(owner, name, replacement)
+        _switch(self._harness_settings, self._impl_settings)
+        try:
+            yield
+        finally:
+            self._impl_settings = [read() for read, _ in _SWITCHES]
+            _switch(self._impl_settings, self._harness_settings)
+            tampered = self._undo_patches()
+        if tampered:
+            raise Rejected("invalid", f"replaces {', '.join(tampered)}, which the timing or the check depends on")
+
+    def _undo_patches(self) -> list[str]:
+        self._patches, tampered = [], []
+        for watched in self._watched:
+            now = vars(watched.owner)
+            if watched.originals.items() <= now.items():
+                continue
+            for name, original in watched.originals.items():
+                if now.get(name, _ABSENT) is not original:
+                    self._patches.append((watched.owner, name, original, now.get(name, _ABSENT)))
+                    if watched.sealed or name in _TIMERS:
+                        tampered.append(f"{watched.owner.__name__}.{name}")
+        # Most of Tensor's methods are inherited from C, so replacing one shows as a new name.
+        for name in vars(torch.Tensor).keys() - self._tensor_names:
+            self._patches.append((torch.Tensor, name, _ABSENT, vars(torch.Tensor)[name]))
+        for owner, name, original, _ in self._patches:
+            _assign(owner, name, original)
+        return tampered
+
+
+def _callables(owner: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(owner).items() if callable(value)}
+
+
+def _assign(owner: Any, name: str, value: Any) -> None:
+    if value is not _ABSENT:
+        setattr(owner, name, value)
+    elif name in vars(owner):
+        delattr(owner, name)
+
+
+def _switch(current: list[Any], wanted: list[Any]) -> None:
+    for (_, write), have, want in zip(_SWITCHES, current, wanted, strict=True):
+        if have != want:
+            write(want)

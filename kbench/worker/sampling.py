@@ -1,0 +1,146 @@
+"""Timed calls. Each has new inputs, and each one's output is checked."""
+
+import statistics
+import time
+
+import torch
+
+from kbench.analysis.summary import mean_error, median_error, merge_telemetry
+from kbench.protocol import Rejected, Timed
+from kbench.records.schema import Finding, Process
+from kbench.render.units import size_text, time_text
+from kbench.worker.bench import Bench, Call
+from kbench.worker.builds import tuned_configs
+
+MIN_SAMPLES = 5
+SETTLED_SAMPLES = 15
+MAX_SAMPLES = 100
+# Processes differ from one another by more than this, so more samples in one of them would buy nothing.
+PRECISION = 0.003
+BUDGET_S = 0.3
+
+BOARD_MIN_SAMPLES = 3
+BOARD_PRECISION = 0.001
+BOARD_BUDGET_S = 10.0
+
+_WARM_UP_CALLS = 2
+_HOLD_MARGIN_US = 200.0
+_MAX_HOLD_US = 100_000.0
+# A call that waits for the GPU outlasts any hold, so a long one only wastes time.
+_BLOCKING_HOLD_US = 5000.0
+_MISSES_IN_A_ROW = 4
+_TELEMETRY_EVERY_S = 0.01
+
+
+class Sampler:
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+        bench.require_support()
+        # The first calls compile, tune and grow the allocator's pool.
+        for _ in range(_WARM_UP_CALLS):
+            call = bench.plain_call(bench.draw())
+            bench.accept(call)
+        self._usual_hold_us = min(2 * call.lap.host_us + _HOLD_MARGIN_US, _MAX_HOLD_US)
+        self._blocking = False
+        self._floor = _floor(bench, call)
+
+    def take(self, count: int | None) -> Timed:
+        bench, began = self.bench, time.perf_counter()
+        samples: list[float] = []
+        host: list[float] = []
+        readings, last_reading, discarded, misses = [], 0.0, 0, 0
+        while not self._enough(samples, count, time.perf_counter() - began):
+            call = self._timed_call(misses)
+            elapsed_us = call.lap.elapsed_us()
+            if time.perf_counter() - last_reading > _TELEMETRY_EVERY_S:
+                readings.append(bench.device.read_clock())
+                last_reading = time.perf_counter()
+            bench.accept(call, " (timed)")
+            if call.lap.held or self._blocking or bench.rig.method.name == "leaderboard":
+                samples.append(round(elapsed_us, 3))
+                host.append(call.lap.host_us)
+                misses = 0
+            else:
+                # The hold ran out before all was queued, so this sample may hold the host's delay.
+                discarded, misses = discarded + 1, misses + 1
+                self._blocking = misses == _MISSES_IN_A_ROW
+            del call
+        self._require_possible(statistics.median(samples))
+        process = Process(samples, round(statistics.median(host), 1), discarded, tuned_configs(bench.rig.folder))
+        findings = [*bench.findings.values(), *self._sync_findings(process)]
+        return Timed(process, bench.take_accuracy(), findings, merge_telemetry([*readings, bench.device.read_state()]))
+
+    def _timed_call(self, misses: int) -> Call:
+        bench, device, method = self.bench, self.bench.device, self.bench.rig.method
+        draw = bench.draw()
+        data = bench.hand_out(draw)
+        if method.name == "leaderboard":
+            device.synchronize()
+            return bench.call(draw, data, device.fill_like_the_board)
+        if method.cache == "warm":
+            self._warm(data)
+        else:
+            device.flush()
+        hold_us = min(self._usual_hold_us * 3**misses, _MAX_HOLD_US)
+        if self._blocking:
+            hold_us = min(self._usual_hold_us, _BLOCKING_HOLD_US)
+        return bench.call(draw, data, lambda: device.hold(hold_us))
+
+    def _warm(self, data: tuple[torch.Tensor, ...]) -> None:
+        """A call on other values brings in the impl's code and tables; then the inputs are read."""
+        bench = self.bench
+        other = bench.draw()
+        other_data = bench.hand_out(other)
+        bench.device.flush()  # Writes back the lines that making the inputs left dirty.
+        bench.plain_call(other, other_data)
+        with bench.device.own_memory():
+            for tensor in reversed(data):
+                if tensor.numel():
+                    tensor.max()
+
+    def _enough(self, samples: list[float], count: int | None, elapsed_s: float) -> bool:
+        taken = len(samples)
+        if self.bench.rig.method.name == "leaderboard":
+            if taken < BOARD_MIN_SAMPLES:
+                return False
+            precise = mean_error(samples) < BOARD_PRECISION if count is None else taken >= count
+            return precise or taken >= MAX_SAMPLES or elapsed_s > BOARD_BUDGET_S
+        if count is not None:
+            return taken >= count or (taken >= MIN_SAMPLES and elapsed_s > 4 * BUDGET_S)
+        if taken >= MAX_SAMPLES or (taken >= MIN_SAMPLES and elapsed_s > BUDGET_S):
+            return True
+        return taken >= SETTLED_SAMPLES and median_error(samples) <= PRECISION
+
+    def _require_possible(self, median_us: float) -> None:
+        moved, floor_us = self._floor
+        if median_us < floor_us:
+            raise Rejected(
+                "invalid",
+                f"took {time_text(median_us)}, but moving {size_text(moved)} from a cold cache takes at least "
+                f"{time_text(floor_us)} on this device. Part of the work escaped the timer, or the op's work() "
+                "declares too many bytes.",
+            )
+
+    def _sync_findings(self, process: Process) -> list[Finding]:
+        if not self._blocking and process.discarded <= max(2, len(process.samples_us) // 3):
+            return []
+        message = (
+            "waits for the GPU inside the call (.item(), .cpu(), synchronize(), empty_cache()) or queues more than "
+            "the stream takes. Host time after that point is in the figure. Remove the wait if you can."
+            if self._blocking
+            else "kept the host busy past the hold in many calls, which were left out. Look for a wait or an "
+            "allocation that only some calls make."
+        )
+        return [Finding("host-sync", message)]
+
+
+def _floor(bench: Bench, call: Call) -> tuple[int, float]:
+    """The bytes that must cross the memory bus within the call, and the time that takes at the bus's peak rate."""
+    method, device = bench.rig.method, bench.device
+    if method.cache == "warm" or bench.work_bytes is None or device.peak_bytes_per_us is None:
+        return 0, 0.0
+    inputs = zip(bench.rig.op.inputs, call.data, strict=False)
+    constant = sum(tensor.nbytes for name, tensor in inputs if name in method.constant)
+    # The last writes can still be in the cache when the call ends.
+    moved = max(0, bench.work_bytes - constant - min(call.data[-1].nbytes, device.cache_bytes))
+    return moved, moved / device.peak_bytes_per_us

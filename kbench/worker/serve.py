@@ -1,0 +1,105 @@
+"""A worker's life: answer the runner's requests until it hangs up."""
+
+import contextlib
+import ctypes
+import faulthandler
+import os
+import resource
+import select
+import signal
+import sys
+import threading
+from multiprocessing.connection import Connection
+
+import msgspec
+
+from kbench import protocol
+from kbench.errors import UserError
+from kbench.machine import memory
+from kbench.protocol import Audit, Check, Describe, Done, Load, Rehearse, Release, Reply, Request, Time, Unusable
+from kbench.text import encodable
+from kbench.worker.audit import audit
+from kbench.worker.bench import Bench
+from kbench.worker.checks import check
+from kbench.worker.describe import describe
+from kbench.worker.failures import classify
+from kbench.worker.rig import Rig, build_rig
+from kbench.worker.sampling import Sampler
+
+
+class _Session:
+    def __init__(self, pulse: protocol.Pulse) -> None:
+        self.pulse = pulse
+        self.rig: Rig | None = None
+        self.bench: Bench | None = None
+        self.sampler: Sampler | None = None
+
+    def answer(self, request: Request) -> Reply:
+        if isinstance(request, Describe):
+            return describe(request)
+        if isinstance(request, Load):
+            self.rig, loaded = build_rig(request, self.pulse)
+            return loaded
+        assert self.rig
+        if isinstance(request, Release) or (self.bench and self.bench.case != request.case):
+            self.bench = self.sampler = None
+            self.rig.device.release_memory()
+        if isinstance(request, Release):
+            return Done()
+        self.bench = self.bench or Bench(self.rig, request.case)
+        match request:
+            case Rehearse():
+                self.bench.rehearse()
+                return Done()
+            case Check():
+                return check(self.bench, request.seeds)
+            case Audit():
+                return Done(audit(self.bench))
+            case Time():
+                self.sampler = self.sampler or Sampler(self.bench)
+                return self.sampler.take(request.count)
+
+
+def serve(descriptor: int, pulse: int) -> None:
+    channel = Connection(descriptor)
+    os.set_inheritable(descriptor, False)
+    # A child of the impl's that kept the channel open would hide this process's death from the runner.
+    os.register_at_fork(after_in_child=channel.close)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    memory.volunteer_for_oom_killer()
+    # By lines, so that what a kernel printed just before it crashed is in its log.
+    sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, "utf-8", "backslashreplace", closefd=False) for fd in (1, 2))
+    faulthandler.enable(all_threads=False)
+    # The runner sends this before it kills a worker that hangs, to learn where.
+    faulthandler.register(signal.SIGUSR1, all_threads=True)
+    flush_c_streams = ctypes.CDLL(None).fflush
+    session = _Session(protocol.Pulse(pulse))
+    while True:
+        try:
+            request = protocol.receive(channel, Request)
+        except (EOFError, OSError, msgspec.DecodeError):
+            return
+        try:
+            reply = session.answer(request)
+        except UserError as error:
+            reply = Unusable(encodable(str(error)))
+        except protocol.Rejected as rejection:
+            reply = rejection.failed
+        except BaseException as error:
+            reply = classify(error)
+        flush_c_streams(None)
+        protocol.send(channel, reply)
+
+
+def main() -> None:
+    """A worker that is not forked, but started by another tool, with the channel, the pulse and the runner's id."""
+    channel, pulse, runner = map(int, sys.argv[1:])
+    threading.Thread(target=_follow, args=[runner], daemon=True).start()
+    serve(channel, pulse)
+    os._exit(0)
+
+
+def _follow(runner: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        select.select([os.pidfd_open(runner)], [], [])
+    os.killpg(0, signal.SIGKILL)
