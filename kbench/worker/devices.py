@@ -146,6 +146,7 @@ class Gpu:
         self._elapsed_ms = lambda: start.elapsed_time(end)
         self._spin = torch.cuda._sleep
         self._pool: torch.cuda.MemPool | None = None
+        self._in_pool = False
         self._pool_ids: set[tuple[int, int]] = set()
         self._sweep: torch.Tensor | None = None
         self._start(self._stream)
@@ -180,16 +181,22 @@ class Gpu:
         torch.cuda.set_stream(self._stream)
         return result, Lap(host_us, held, lambda: self._elapsed_ms() * 1000)
 
-    def own_memory(self) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def own_memory(self) -> Iterator[None]:
         """A pool of the harness's own. The impl is never handed a block that held an answer, and an impl that calls
         empty_cache() is not charged for freeing the reference's temporaries."""
-        if torch.cuda.get_allocator_backend() != "native":
-            return contextlib.nullcontext()
+        if self._in_pool or torch.cuda.get_allocator_backend() != "native":
+            yield
+            return
         if self._pool is None:
             self._pool = torch.cuda.MemPool()
             self._pool_ids.add(self._pool.id)
-        context: contextlib.AbstractContextManager[None] = torch.cuda.use_mem_pool(self._pool)
-        return context
+        self._in_pool = True
+        try:
+            with torch.cuda.use_mem_pool(self._pool):
+                yield
+        finally:
+            self._in_pool = False
 
     @contextlib.contextmanager
     def spoiled_free_memory(self) -> Iterator[None]:
