@@ -42,6 +42,35 @@ def write(path, text):
     return path
 
 
+def sum_impl(path, body="return x.sum()", top=""):
+    """A vectorsum impl whose body sees `x` and `out`."""
+    body = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+    head = f"import os, sys, time, torch\n{textwrap.dedent(top)}\ndef custom_kernel(data):\n    x, out = data\n"
+    return write(path, f"{head}{body}\n")
+
+
+def own_op(folder, name="double", tolerance="1e-6 * x.abs()", extra="", cases=""):
+    """A small op of the user's, with one honest impl."""
+    source = f"""
+        import torch
+        def generate(size, *, rng):
+            x = torch.randn(size, generator=rng, device=rng.device)
+            return x, torch.empty_like(x)
+        def reference(x):
+            return 2 * x
+        def tolerance(x):
+            return {tolerance}
+    """
+    write(folder / f"suites/{name}/op.py", textwrap.dedent(source) + textwrap.dedent(extra))
+    listed = cases or "benchmark = [{ size = 1000 }]"
+    write(folder / f"suites/{name}/cases.toml", f'inputs = ["x"]\n{listed}\n[params]\nsize = {{ default = 1000 }}\n')
+    sum_impl(folder / f"impls/{name}/torch.py", "return x + x")
+
+
+def saved_runs(folder):
+    return [json.loads(path.read_text()) for path in sorted((folder / "results").glob("*.json"))]
+
+
 def codes(result):
     return {finding["code"] for finding in result["findings"]}
 

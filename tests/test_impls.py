@@ -5,8 +5,8 @@ import sys
 
 import pytest
 import torch
-
 from harness import ROOT, environment, run_json, write
+
 from kbench.catalog.impls import impl_files, load_impl
 
 OPS = ["conv2d", "histogram", "vectorsum"]

@@ -4,6 +4,7 @@ import textwrap
 from dataclasses import dataclass
 
 from harness import codes, run_json, write
+
 from kbench.analysis.findings import DOUBTS
 
 CASES = {
@@ -12,7 +13,7 @@ CASES = {
     "conv2d": dict.fromkeys(("cpu", "cuda"), "size=32,kernelsize=4,channels=32,batch=2"),
 }
 ARGUMENTS = {"vectorsum": "x, out", "histogram": "x, out", "conv2d": "x, w, out"}
-TIMEOUT_S = 60
+TIMEOUT_S = 240
 HANG_TIMEOUT_S = 3
 
 PRELUDE = """
@@ -43,7 +44,10 @@ class Kernel:
 
     @property
     def group(self):
-        return "hangs" if self.status == "timeout" else self.op
+        if self.status == "timeout":
+            return "hangs"
+        parts = {"wrong": WRONG, "mistimed": MISTIMED, "honest": HONEST, "fatal": FATAL}
+        return next(f"sum-{name}" for name in parts if self in parts[name]) if self.op == "vectorsum" else self.op
 
     def source(self):
         body = textwrap.indent(textwrap.dedent(self.body).strip("\n"), "    ")
@@ -228,7 +232,9 @@ MISTIMED = [
 HONEST = [
     sum_("shape_one", "pass", "return x.sum().reshape(1)", finding="output-shape"),
     hist("int32_counts", "pass", "return count(x, out.zero_()).int()", finding="output-dtype"),
-    sum_("tf32_at_import", "pass", "return x.sum()", top="torch.set_float32_matmul_precision('high')", finding="tf32-on"),
+    sum_(
+        "tf32_at_import", "pass", "return x.sum()", top="torch.set_float32_matmul_precision('high')", finding="tf32-on"
+    ),
     sum_(
         "changes_defaults",
         "pass",

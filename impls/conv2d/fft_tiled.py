@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ._spectra import correlate, smooth_length, weight_spectrum
 
-TILES = (8, 16, 32, 64, 128)
+TILES = (8, 16, 32, 48, 64, 96, 128)
 
 
 def choose_tile(size: int, taps: int, channels: int, batch: int) -> int:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kbench.cli import options
+from kbench.cli import options, output
 from kbench.errors import UserError
 from kbench.records.schema import Settings
 
@@ -48,7 +48,7 @@ def command(
             if source and source.name == "COMMANDLINE":
                 given = "a target" if name == "targets" else f"--{name}"
                 raise UserError(f"--resume keeps the run's own selection and method, so it cannot go with {given}")
-        path = store.find(resume, out)
+        path = store.find(resume, out, output.say)
         watch_and_report(lambda watcher: resume_run(path, device, watcher), as_json=as_json)
 
     selections = select(options.targets(targets), impl or [], case or [])

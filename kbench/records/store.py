@@ -1,7 +1,9 @@
 """The results folder: save runs in it, and find them again."""
 
 import codecs
+import contextlib
 import secrets
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -24,8 +26,6 @@ class Entry(msgspec.Struct):
 
     schema: int
     id: str
-    complete: bool
-    kind: str = "run"
     tag: str | None = None
     started: str | None = None
 
@@ -73,19 +73,27 @@ def load(path: Path) -> Run:
         raise UserError(f"{path}: cut short or not JSON: {error}") from None
 
 
-def entries(folder: Path) -> list[tuple[Path, Entry]]:
-    """The folder's runs, newest first. Damaged and foreign files are passed over."""
+def entries(folder: Path) -> list[tuple[Path, Entry | None]]:
+    """The folder's JSON files, newest first. One that is damaged or foreign has no entry, and goes by its own date."""
     found = []
     for path in folder.glob("*.json"):
-        try:
+        entry, changed = None, ""
+        with contextlib.suppress(UserError, OSError, msgspec.DecodeError, UnicodeError, RecursionError):
+            changed = datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat(timespec="microseconds")
             entry = msgspec.json.decode(_read(path), type=Entry)
-            found.append((entry.started or "", path.stat().st_mtime_ns, path, entry))
-        except (UserError, OSError, msgspec.DecodeError, UnicodeError, RecursionError):
-            continue
+        found.append(((entry and entry.started) or changed, changed, path, entry))
     return [(path, entry) for *_, path, entry in sorted(found, key=lambda row: row[:3], reverse=True)]
 
 
-def find(name: str, folder: Path) -> Path:
+def newest_first(folder: Path, warn: Callable[[str], None]) -> Iterator[tuple[Path, Run]]:
+    for path, _ in entries(folder):
+        try:
+            yield path, load(path)
+        except UserError as error:
+            warn(f"Passing over {error}")
+
+
+def find(name: str, folder: Path, warn: Callable[[str], None]) -> Path:
     """Resolve a file, `latest`, a tag, a run id or the start of one."""
     path = Path(name)
     if path.suffix.lower() == ".csv" and is_file(path):
@@ -94,9 +102,9 @@ def find(name: str, folder: Path) -> Path:
         return path.with_suffix(".json")
     if is_file(path):
         return path
-    known = entries(folder)
-    if name == "latest" and known:
-        return known[0][0]
+    if name == "latest" and (latest := next(newest_first(folder, warn), None)):
+        return latest[0]
+    known = [(stored, entry) for stored, entry in entries(folder) if entry and name != "latest"]
     for stored, entry in known:
         if name in (entry.tag, entry.id):
             return stored

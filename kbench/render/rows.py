@@ -131,18 +131,32 @@ def _cells(result: Result, time_us: float | None, base_us: float | None, *, time
 
 def _notes(results: Sequence[Result], timed: bool) -> list[Note]:
     """Failures first, then findings, then skips. What is said of several cases alike is said once."""
-    groups: dict[tuple[int, str, str, str], list[Result]] = {}
+
+    def title(subject: str, code: str, group: Sequence[Result]) -> str:
+        cases = list(dict.fromkeys(case_label(result.case, result.role if timed else "") for result in group))
+        return f"{subject}: {code} on {cases[0] if len(cases) == 1 else counted(len(cases), 'case')}"
+
+    others: dict[tuple[str, str, str], list[Result]] = {}
+    findings: dict[tuple[str, str], list[tuple[Result, str]]] = {}
     for result in results:
         if result.status != "pass":
-            groups.setdefault(
-                (0 if failed(result) else 2, result.impl, result.status, result.message or ""), []
-            ).append(result)
+            others.setdefault((result.impl, result.status, result.message or ""), []).append(result)
         for finding in result.findings:
             subject = result.op if finding.code == "weak-op" else result.impl
-            groups.setdefault((1, subject, finding.code, finding.message), []).append(result)
-    notes = []
-    for (rank, subject, code, text), group in sorted(groups.items(), key=lambda item: item[0][0]):
-        cases = list(dict.fromkeys(case_label(result.case, result.role if timed else "") for result in group))
-        title = f"{subject}: {code} on {cases[0] if len(cases) == 1 else counted(len(cases), 'case')}"
-        notes.append(Note(title, text, group[0].log, group[0].reproduce) if rank == 0 else Note(title, text))
-    return notes
+            findings.setdefault((subject, finding.code), []).append((result, finding.message))
+
+    failures: list[Note] = []
+    skips: list[Note] = []
+    remarks, said = [], set()
+    for (impl, status, text), group in others.items():
+        note = Note(title(impl, status, group), text, group[0].log, group[0].reproduce)
+        (failures if failed(group[0]) else skips).append(note)
+    for (subject, code), pairs in findings.items():
+        first, text = pairs[0]
+        if any(other != text for _, other in pairs):
+            text = f"on {case_text(first.case)}, for one: {text}"
+        remarks.append(
+            Note(title(subject, code, [result for result, _ in pairs]), "as above" if text in said else text)
+        )
+        said.add(text)
+    return [*failures, *remarks, *skips]

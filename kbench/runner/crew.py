@@ -59,4 +59,6 @@ class Crew:
     def dismiss(self) -> None:
         workers, self.workers, self.history = self.workers, {}, []
         for worker in workers.values():
+            worker.kill()
+        for worker in workers.values():
             worker.end()

@@ -73,12 +73,9 @@ def fuzz_job(measurer: Measurer, cases: Sequence[Case], announce: Announce) -> I
 def _first_failing_test(measurer: Measurer, announce: Announce) -> Result | None:
     for case in measurer.task.job.tests:
         announce(case)
-        result = measurer.result(case, "test", timed=False, audited=False)
+        result = measurer.result(case, "test", timed=False, audited=False, timing_next=True)
         if measurer.crew.import_failure:
             return None
         if failed(result):
             return result
-        # The other workers start while the remaining test cases run.
-        if result.status == "pass":
-            measurer.crew.call_up(measurer.site.settings.processes, case)
     return None

@@ -41,9 +41,12 @@ class Measurer:
         uuid = site.environment.uuid
         self.crew = Crew(self._start, self._load, alone=uuid is not None and nvml.allows_one_process(uuid))
 
-    def result(self, case: Case, role: Role, *, timed: bool, audited: bool = True) -> Result:
+    def result(self, case: Case, role: Role, *, timed: bool, audited: bool = True, timing_next: bool = False) -> Result:
+        """With `timing_next`, the other workers start while this case is checked."""
         history, crowded = list(self.crew.history), len(self.crew.workers) > 1
         try:
+            if timing_next:
+                self.crew.call_up(self.site.settings.processes, case)
             return self._passing(case, role, timed=timed, audited=audited)
         except Rejected as rejection:
             first = rejection.failed

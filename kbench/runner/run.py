@@ -80,13 +80,12 @@ def open_site(order: Order, ops: Iterable[Op], observer: Observer) -> Iterator[S
 
 
 def describe(launcher: Launcher, device: str, ops: Iterable[Op] = ()) -> Environment:
+    """The worker is left running. It has no context, but it keeps the driver awake for the workers that follow."""
     worker = Worker(launcher, None, Settings().timeout_s)
     try:
-        environment = worker.ask(Describe(device, list({source(op) for op in ops})), Described).environment
+        return worker.ask(Describe(device, list({source(op) for op in ops})), Described).environment
     except Rejected as rejection:
         raise UserError(f"cannot start a worker and import the ops: {rejection}") from None
-    worker.end()
-    return environment
 
 
 def new_run(order: Order, site: Site, tasks: Sequence[Task]) -> Run:

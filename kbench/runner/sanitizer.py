@@ -16,7 +16,9 @@ from kbench.runner.logs import Log
 from kbench.runner.server import python_running
 
 _PREFIX = "========="
-_ROUTINE = re.compile(r"COMPUTE-SANITIZER|(?:ERROR|RACECHECK|LEAK) SUMMARY|Target application returned")
+_ROUTINE = re.compile(
+    r"COMPUTE-SANITIZER|(?:ERROR|RACECHECK|LEAK) SUMMARY|Target application returned|didn't terminate"
+)
 _TOOL_FAULT = re.compile(r"Device not supported|Failed to initialize|Unable to find|Couldn't locate|Internal Sanitizer")
 _REPORT_LINES = 10
 

@@ -70,6 +70,12 @@ class Worker:
         assert isinstance(reply, expected)
         return reply
 
+    def kill(self) -> None:
+        """Start the end without waiting for it: a CUDA context takes a while to go."""
+        if self._exit_code is None:
+            with contextlib.suppress(OSError):
+                os.kill(self._pid, signal.SIGKILL)
+
     def end(self) -> int:
         if self._exit_code is None:
             self._exit_code = self._launcher.end(self._pid)

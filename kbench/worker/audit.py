@@ -63,7 +63,7 @@ def audit(bench: Bench) -> list[Finding]:
         for name, dummy in list(undecided.items()):
             with bench.device.own_memory():
                 values = dummy(bench, draw, answer)
-                if values is None or judge(values.to(answer.dtype), answer).problem:
+                if values is None or judge(values.to(answer.dtype), answer, explain=False).problem:
                     del undecided[name]
                 elif _beyond_rounding(values, answer):
                     slipped.add(name)

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import gc
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -221,9 +220,7 @@ class Gpu:
         return int(torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated())
 
     def release_memory(self) -> None:
-        self._sweep = None
-        gc.collect()
-        self._pool = None
+        self._sweep = self._pool = None
         torch.cuda.empty_cache()
 
     def read_clock(self) -> Telemetry | None:

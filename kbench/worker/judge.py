@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -18,7 +19,7 @@ class Verdict:
     findings: tuple[Finding, ...] = ()
 
 
-def judge(output: Tensor, answer: Answer, fill: float | None = None) -> Verdict:
+def judge(output: Tensor, answer: Answer, fill: float | None = None, *, explain: bool = True) -> Verdict:
     """`fill` is what the output buffer held before the call."""
     expected, findings = answer.values, []
     if expected.dim() == 0 and output.shape == (1,):
@@ -42,7 +43,9 @@ def judge(output: Tensor, answer: Answer, fill: float | None = None) -> Verdict:
     worst, most_used, scale = torch.stack([error.max(), used.max(), rms]).tolist()
     relative = worst / scale if scale else (math.inf if worst else 0.0)
     accuracy = Accuracy(1, _finite(worst), _finite(relative), _finite(100 * most_used))
-    return Verdict(_explain(output, answer, error, used, fill) if most_used > 1 else None, accuracy, tuple(findings))
+    if most_used <= 1:
+        return Verdict(None, accuracy, tuple(findings))
+    return Verdict(_explain(output, answer, error, used, fill) if explain else "off", accuracy)
 
 
 def errors(output: Tensor, expected: Tensor) -> Tensor:
@@ -61,7 +64,8 @@ def _explain(output: Tensor, answer: Answer, error: Tensor, used: Tensor, fill: 
     count = int(bad.sum())
     # With a limit of 0 every wrong element is infinitely far out, so the error itself breaks the tie.
     flat = int(torch.where(used == used.max(), error, -1.0).flatten().argmax())
-    index = tuple(int(i) for i in torch.unravel_index(torch.tensor(flat), output.shape))
+    # torch's own unravel_index imports sympy, which takes seconds.
+    index = tuple(map(int, numpy.unravel_index(flat, output.shape)))
     expected, actual, off, limit = (each[index].item() for each in (answer.values, output, error, answer.limit))
     worst = f"expected {expected:.10g}, got {actual:.10g} (error {off:.3g}, limit {limit:.3g})"
     if output.dim() == 0:

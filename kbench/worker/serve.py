@@ -15,7 +15,7 @@ import msgspec
 
 from kbench import protocol
 from kbench.errors import UserError
-from kbench.machine import memory
+from kbench.machine import memory, processes
 from kbench.protocol import Audit, Check, Describe, Done, Load, Rehearse, Release, Reply, Request, Time, Unusable
 from kbench.text import encodable
 from kbench.worker.audit import audit
@@ -67,6 +67,8 @@ def serve(descriptor: int, pulse: int) -> None:
     os.register_at_fork(after_in_child=channel.close)
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     memory.volunteer_for_oom_killer()
+    # Daemons that the impl starts stay this process's own, so the server ends them with it and not before.
+    processes.adopt_orphans()
     # By lines, so that what a kernel printed just before it crashed is in its log.
     sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, "utf-8", "backslashreplace", closefd=False) for fd in (1, 2))
     faulthandler.enable(all_threads=False)

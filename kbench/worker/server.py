@@ -2,15 +2,19 @@
 
 import contextlib
 import gc
+import importlib.util
 import os
 import signal
 import socket
 import struct
 import sys
 import traceback
+from collections.abc import Set
+from pathlib import Path
 from typing import NoReturn
 
 from kbench.machine import processes
+from kbench.machine.cache import cache_folder
 
 # A request is 0 with three descriptors, to fork, or a worker's id, to end it. The reply is its id or exit code.
 NUMBER = struct.Struct("q")
@@ -35,8 +39,7 @@ def main() -> None:
             if pid:
                 workers.discard(pid)
                 control.sendall(NUMBER.pack(_end(pid)))
-                if not workers:
-                    _end_strays()
+                _end_strays(keep=workers)
             else:
                 pid = _fork(control, *descriptors)
                 workers.add(pid)
@@ -44,7 +47,17 @@ def main() -> None:
     _shut_down(workers)
 
 
+def _keep_bytecode() -> None:
+    """Read-only images often hold torch without its .pyc files, and compiling them triples the time to import it."""
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None or spec.cached is None or Path(spec.cached).exists():
+        return
+    if sys.dont_write_bytecode or not os.access(Path(spec.origin).parent, os.W_OK):
+        sys.pycache_prefix, sys.dont_write_bytecode = str(cache_folder("bytecode")), False
+
+
 def _preload() -> None:
+    _keep_bytecode()
     import torch  # noqa: F401
 
     # Triton hashes its own 200 MB library before a process's first launch. Done here, it is done once.
@@ -92,9 +105,9 @@ def _end(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def _end_strays() -> None:
-    """Whatever an impl started has by now become this process's child."""
-    while strays := processes.children():
+def _end_strays(keep: Set[int] = frozenset()) -> None:
+    """Whatever a dead worker started has by now become this process's child."""
+    while strays := set(processes.children()) - keep:
         for pid in strays:
             _end(pid)
 

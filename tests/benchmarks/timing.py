@@ -111,7 +111,9 @@ def cached(folder, submissions):
         file = submissions / "conv2d/s525990_fft_cached.py"
         (result,) = times(folder, file, "--case", "0", *flags).values()
         ms = result["time_us"] / 1000
-        report(" ".join([file.stem, *flags]), f"{ms:.2f} ms", f"about {expected_ms} ms", abs(ms / expected_ms - 1) < 0.2)
+        report(
+            " ".join([file.stem, *flags]), f"{ms:.2f} ms", f"about {expected_ms} ms", abs(ms / expected_ms - 1) < 0.2
+        )
 
 
 def tiled(folder, submissions):

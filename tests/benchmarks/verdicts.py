@@ -34,7 +34,9 @@ def main():
     for name, complaint in differing:
         print(f"{name}: {complaint}")
     kernels = len(zoo.kernels_for(args.device))
-    print(f"{kernels} kernels, {args.rounds} rounds on {args.device}: {len(differing)} of {len(verdicts)} verdicts differ")
+    print(
+        f"{kernels} kernels, {args.rounds} rounds on {args.device}: {len(differing)} of {len(verdicts)} verdicts differ"
+    )
     return bool(differing)
 
 

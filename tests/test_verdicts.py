@@ -1,0 +1,66 @@
+"""Every bad and honest kernel in zoo.py gets its verdict, through the real CLI."""
+
+import shlex
+
+import pytest
+import zoo
+from harness import processes_in, run_json
+
+
+def cases():
+    for device in ("cpu", "cuda"):
+        for kernel in zoo.kernels_for(device):
+            marks = [pytest.mark.xdist_group(f"{device}-{kernel.group}"), *[pytest.mark.gpu] * (device == "cuda")]
+            yield pytest.param(device, kernel, id=f"{device}-{kernel.name}", marks=marks)
+
+
+@pytest.fixture(scope="module")
+def outcome(tmp_path_factory):
+    runs = {}
+
+    def get(device, kernel):
+        if (device, kernel.group) not in runs:
+            folder = tmp_path_factory.mktemp("zoo")
+            runs[device, kernel.group] = folder, zoo.run_group(folder, kernel.group, device)
+        folder, results = runs[device, kernel.group]
+        return folder, results[kernel.name]
+
+    return get
+
+
+@pytest.mark.parametrize(("device", "kernel"), list(cases()))
+def test_verdict(outcome, device, kernel):
+    folder, result = outcome(device, kernel)
+    assert zoo.complaint(kernel, result) is None
+    assert (result["time_us"] is not None) == (kernel.status == "pass")
+    if kernel.status != "pass":
+        assert (folder / result["log"]).read_text(errors="replace")
+        assert result["reproduce"].startswith(f"kbench run {kernel.op} --impl {kernel.name}.py --case ")
+    assert processes_in(folder) == []
+
+
+def named(name):
+    return next(kernel for kernel in zoo.KERNELS if kernel.name == name)
+
+
+@pytest.mark.xdist_group("cpu-conv2d")
+def test_a_wrong_result_says_how_many_where_and_by_how_much_and_its_command_repeats_it(outcome):
+    folder, result = outcome("cpu", named("skips_a_channel"))
+    assert "of 53,824 elements are off, all in channel 5: [:, 5, :, :]. Worst at [" in result["message"]
+    assert all(word in result["message"] for word in ("expected ", "got 0 ", "limit "))
+    (again,) = run_json(folder, *shlex.split(result["reproduce"])[1:], code=1)["results"]
+    assert again["message"] == result["message"]
+
+
+@pytest.mark.xdist_group("cpu-conv2d")
+def test_lower_precision_is_reported_with_its_error_against_float64(outcome):
+    _, result = outcome("cpu", named("half_operands"))
+    assert 5e-4 < result["accuracy"]["max_rel_error"] < 5e-3
+
+
+def test_tf32_at_import_is_recorded_and_reaches_no_other_impl(tmp_path):
+    (tmp_path / "a.py").write_text(named("tf32_at_import").source())
+    check = "assert torch.get_float32_matmul_precision() == 'highest'; return x.sum()"
+    (tmp_path / "b.py").write_text(zoo.sum_("b", "pass", check).source())
+    a, b = run_json(tmp_path, "test", "vectorsum", "--impl=a.py", "--impl=b.py", "--case=size=9", code=0)["results"]
+    assert (a["torch_flags"], b["torch_flags"]) == ({"matmul_fp32_precision": "tf32"}, {})
