@@ -18,6 +18,7 @@ class OpSource(Struct, frozen=True):
     name: str
     path: bytes
     inputs: tuple[str, ...]
+    in_place: tuple[str, ...]
 
 
 class Describe(Struct, tag=True):

@@ -39,6 +39,16 @@ def test_another_process_on_the_card_is_a_finding(tmp_path):
         other.kill()
 
 
+def test_a_kernel_that_hits_the_power_cap_keeps_its_samples(tmp_path):
+    top = "a = torch.randn(8192, 8192, dtype=torch.bfloat16, device='cuda')"
+    sum_impl(tmp_path / "k.py", "for _ in range(50): a @ a\nreturn x.sum()", top)
+    result = one(tmp_path, "--impl=k.py")
+    if "power-cap" not in (result["telemetry"]["throttle_reasons"] or []):
+        pytest.skip("this card stayed under its power cap")
+    assert "throttled" in codes(result)
+    assert len(result["samples_us"]) >= 15
+
+
 def test_two_runs_never_time_together(tmp_path):
     sum_impl(tmp_path / "k.py", "print(os.getppid(), file=log, flush=True); return x.sum()", "log = open('calls', 'a')")
     runs = [start(tmp_path, "run", "vectorsum", "--impl=k.py", "--case=0") for _ in range(2)]

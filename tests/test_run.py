@@ -195,6 +195,15 @@ def test_a_time_faster_than_the_bytes_allow_is_invalid(tmp_path):
     assert "takes at least" in result["message"]
 
 
+def test_only_an_op_that_is_declared_in_place_lets_its_input_be_overwritten(tmp_path):
+    own_op(tmp_path, "keeps")
+    own_op(tmp_path, "spends", cases='in_place = ["x"]\nbenchmark = [{ size = 9 }]')
+    for op in ("keeps", "spends"):
+        sum_impl(tmp_path / f"impls/{op}/torch.py", "return x.mul_(2)")
+    results = run_json(tmp_path, "run", "keeps", "spends", code=1)["results"]
+    assert [result["status"] for result in results] == ["wrong", "pass"]
+
+
 def test_seeds_sets_the_number_of_input_sets(tmp_path):
     own_op(tmp_path)
     few, many = (run_json(tmp_path, "test", "double", "--seeds", n)["results"][0]["accuracy"]["calls"] for n in (1, 21))

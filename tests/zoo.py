@@ -171,6 +171,7 @@ MISTIMED = [
         """,
         "(timed)",
     ),
+    sum_("careless_once_checked", "wrong", "return x[: -1 if state['calls'] > 12 else None].sum()", "(timed)"),
     sum_(
         "works_in_a_thread",
         "invalid",

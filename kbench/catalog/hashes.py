@@ -21,7 +21,7 @@ def impl_hash(path: Path) -> str:
 def op_hash(op: Op) -> str:
     """Comments and the case lists are left out: changing them must not part a run from its predecessors."""
     sources = (_without_comments(text) if path.suffix == ".py" else text for path, text in _sources(op.path).items())
-    return _digest([*sources, " ".join(op.inputs).encode()])
+    return _digest([*sources, " ".join(op.inputs).encode(), *map(str.encode, op.in_place)])
 
 
 def _sources(path: Path) -> dict[Path, bytes]:

@@ -19,6 +19,7 @@ class _CasesFile(Struct):
     benchmark: list[dict[str, Any]]
     test: list[dict[str, Any]] = []
     cpu: list[dict[str, Any]] = []
+    in_place: list[str] = []
     description: str = ""
     baseline: str = "torch"
     schema: int = FORMAT
@@ -30,6 +31,7 @@ class Op:
     path: Path
     description: str
     inputs: tuple[str, ...]
+    in_place: tuple[str, ...]
     baseline: str
     params: dict[str, Param]
     test: list[Case]
@@ -52,12 +54,15 @@ def load_op(name: str) -> Op:
     declared = document.record([], _CasesFile)
     if not declared.inputs or len(set(declared.inputs)) < len(declared.inputs):
         raise document.error(["inputs"], "'inputs' must give each input a name of its own")
+    for written in declared.in_place:
+        if written not in declared.inputs:
+            raise document.error(["in_place"], unknown("input", written, declared.inputs))
     if not declared.benchmark:
         raise document.error(["benchmark"], "'benchmark' needs at least one case")
     params = _params(document)
     test, benchmark, cpu = (_cases(document, group, params) for group in ("test", "benchmark", "cpu"))
-    inputs = tuple(declared.inputs)
-    return Op(name, files[name], declared.description, inputs, declared.baseline, params, test, benchmark, cpu)
+    inputs, in_place, baseline = tuple(declared.inputs), tuple(declared.in_place), declared.baseline
+    return Op(name, files[name], declared.description, inputs, in_place, baseline, params, test, benchmark, cpu)
 
 
 def _params(document: Document) -> dict[str, Param]:

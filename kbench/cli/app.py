@@ -1,17 +1,11 @@
-"""The `kbench` command."""
+"""The commands of `kbench`."""
 
-import io
-import os
-import signal
-import sys
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
 from kbench import __version__
 from kbench.cli import doctor, listing, run, show, test
-from kbench.cli.output import Stopped, say
-from kbench.errors import UserError
 
 app = typer.Typer(
     help="Check GPU kernels against a reference, and time them in a way you can believe.",
@@ -43,27 +37,5 @@ def _options(
     pass
 
 
-def _stop(number: int, _: object) -> NoReturn:
-    # A second signal must not cut short the saving and the cleaning up that the first one starts.
-    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(each, signal.SIG_IGN)
-    raise Stopped(number)
-
-
-def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    try:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP.
-                signal.signal(number, _stop)
-        app(test.with_sanitizer_named(sys.argv[1:]), prog_name="kbench")
-    except UserError as error:
-        say(f"kbench: {error}")
-        sys.exit(2)
-    except Stopped as stop:
-        sys.exit(128 + stop.number)
-    except OSError as error:
-        say(f"kbench: {f'{os.fsdecode(error.filename)}: ' if error.filename else ''}{error.strerror or error}")
-        sys.exit(2)
+def dispatch(args: list[str]) -> None:
+    app(test.with_sanitizer_named(args), prog_name="kbench")

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import secrets
+import tempfile
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -40,13 +41,11 @@ def new_id() -> str:
 
 def check_writable(folder: Path) -> None:
     """Find a full disk or a read-only folder before the work rather than after it."""
-    probe = folder / f".probe-{secrets.token_hex(4)}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        try:
-            write_atomically(probe, b"{}".ljust(1 << 16))
-        finally:
-            probe.unlink(missing_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(bytes(1 << 16))
+            probe.flush()
     except OSError as error:
         cause = "it is a file, not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise UserError(f"cannot write results to {folder}: {cause}. Choose another folder with --out.") from None

@@ -92,10 +92,12 @@ class Measurer:
     def _passing(self, case: Case, role: Role, *, timed: bool, audited: bool) -> Result:
         crew, settings = self.crew, self.site.settings
         if timed:
-            crew.call_up(settings.processes, (self.task.op.test or [case])[0])
             crew.settle()
         checked = self._check(case)
         crew.history.append(case)
+        if timed:
+            crew.call_up(settings.processes, (self.task.op.test or [case])[0])
+            crew.settle()
         turns = [crew.worker(0).ask(Time(case), Timed)] if timed else []
         key = (self.task.op.name, case_text(case))
         if audited and key not in self.site.audits and not settings.sanitizer:

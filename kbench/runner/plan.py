@@ -32,6 +32,8 @@ def check_method(method: Method, selections: Sequence[Selection]) -> None:
     for name in method.constant:
         if name not in inputs:
             raise unknown("input for --constant", name, inputs)
+        if any(name in selection.op.in_place for selection in selections):
+            raise UserError(f"--constant {name}: the op lets impls overwrite that input, so it cannot stay fixed")
 
 
 def plan(selections: Sequence[Selection], method: Method, *, on_gpu: bool) -> list[Task]:
@@ -59,4 +61,4 @@ def distinct(cases: Iterable[Case]) -> list[Case]:
 
 
 def source(op: Op) -> OpSource:
-    return OpSource(op.name, os.fsencode(op.path), op.inputs)
+    return OpSource(op.name, os.fsencode(op.path), op.inputs, op.in_place)

@@ -54,6 +54,8 @@ def start_run(order: Order, selections: Sequence[Selection], observer: Observer)
     store.check_writable(order.out)
     with open_site(order, (each.op for each in selections), observer) as site:
         tasks = plan(selections, order.method, on_gpu=site.environment.uuid is not None)
+        for name in {each.op.name for each in selections} - {task.op.name for task in tasks}:
+            observer.notice(f"{name} has no impls. Put a file with custom_kernel(data) in impls/{name}/.")
         run = new_run(order, site, tasks)
         carry_out(run, order.out / f"{run.id}.json", site, tasks, observer, order.fuzz)
 

@@ -1,14 +1,16 @@
 """Check the checker: answers that are known to be wrong must not pass an op's tolerance."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from kbench.records.schema import Finding
+from kbench.records.schema import Case, Finding, Method
 from kbench.worker.bench import Bench, Draw
 from kbench.worker.definition import Answer
 from kbench.worker.judge import errors, judge
+from kbench.worker.rig import Rig
 
 # A dummy can pass one set of inputs by chance, as when the dropped element is close to 0.
 _DRAWS = 8
@@ -55,10 +57,12 @@ DUMMIES: dict[str, _Dummy] = {
 }
 
 
-def audit(bench: Bench) -> list[Finding]:
+def audit(rig: Rig, case: Case) -> list[Finding]:
+    # A bench of its own: the dummies need every input to vary, whatever the method keeps constant.
+    bench = Bench(replace(rig, method=Method()), case)
     undecided, slipped = dict(DUMMIES), set()
     for index in range(_DRAWS):
-        draw = bench.draw(exact=bench.rig.op.has_exact_inputs and index % 2 == 0)
+        draw = bench.draw(exact=bench.has_exact_inputs and index % 2 == 0)
         answer = bench.answer(draw)
         for name, dummy in list(undecided.items()):
             with bench.device.own_memory():

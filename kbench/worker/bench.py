@@ -56,8 +56,11 @@ class Bench:
         self.calls = 0
         self.findings: dict[str, Finding] = {}
         self._accuracies: list[Accuracy] = []
+        self._verdicts: dict[int, Verdict] = {}
         self._draws = 0
         self._constant = [index for index, name in enumerate(rig.op.inputs) if name in rig.method.constant]
+        # Exact inputs are exact only together, and a constant input may not be replaced.
+        self.has_exact_inputs = rig.op.has_exact_inputs and not self._constant
         self._fixed: dict[int, Tensor] = {}
         self._fixed_copies: dict[int, Tensor] = {}
         free, needed = self.device.free_bytes(), _FOOTPRINT * (self.work_bytes or 0)
@@ -94,9 +97,7 @@ class Bench:
             if self._constant and not self._fixed:
                 source = self._generate("constant", exact=False)
                 self._fixed = {index: source[index] for index in self._constant}
-        if exact:
-            return Draw(data, exact)
-        return Draw(tuple(self._fixed.get(index, item) for index, item in enumerate(data)))
+        return Draw(tuple(self._fixed.get(index, item) for index, item in enumerate(data)), exact)
 
     def hand_out(self, draw: Draw, fill: float | None = None) -> Data:
         """The impl's copy of the inputs, and an output buffer that is wrong in every element."""
@@ -146,6 +147,12 @@ class Bench:
             return self.rig.op.answer(draw.data, exact=draw.exact)
 
     def verdict(self, call: Call) -> Verdict:
+        # Judged once, since a later call may reuse the output's memory.
+        if call.number not in self._verdicts:
+            self._verdicts[call.number] = self._judge(call)
+        return self._verdicts[call.number]
+
+    def _judge(self, call: Call) -> Verdict:
         returned = call.returned
         if not isinstance(returned, Tensor):
             return Verdict(f"returned {'None' if returned is None else type(returned).__name__}, not a tensor")
@@ -166,6 +173,7 @@ class Bench:
         verdict = self.verdict(call)
         if verdict.problem:
             cause = self._diagnose(call)
+            role += " (on inputs that involve no rounding)" if call.draw.exact else ""
             raise Rejected("wrong", f"call {call.number}{role}: {verdict.problem}.{cause}", verdict.accuracy)
         assert verdict.accuracy
         self._accuracies.append(verdict.accuracy)
@@ -174,7 +182,7 @@ class Bench:
     def _diagnose(self, call: Call) -> str:
         if call.early is None:
             return ""
-        if not self.device.has_streams:
+        if not self.device.has_streams and call.number == self.calls:
             time.sleep(_LATE_WORK_S)
             with self.device.own_memory():
                 self._require_finished(call)
@@ -215,7 +223,7 @@ class Bench:
 
     def _changed_inputs(self, draw: Draw, data: Data) -> list[str]:
         pairs = zip(self.rig.op.inputs, draw.data, data, strict=False)
-        return [name for name, original, copy in pairs if not _same_bits(original, copy)]
+        return [name for name, old, new in pairs if name not in self.rig.op.in_place and not _same_bits(old, new)]
 
     def _generate(self, label: str, *, exact: bool) -> Data:
         key = hashlib.sha256(f"{self.rig.seed} {self.rig.op.name} {self.case} {label}".encode()).digest()

@@ -17,8 +17,8 @@ def check(bench: Bench, seeds: int) -> Checked:
     first_call_s = _first_call(bench)
     for _ in range(seeds - 1):
         bench.accept(bench.plain_call(bench.draw()))
-    if bench.rig.op.has_exact_inputs:
-        bench.accept(bench.plain_call(bench.draw(exact=True)), " (on inputs that involve no rounding)")
+    if bench.has_exact_inputs:
+        bench.accept(bench.plain_call(bench.draw(exact=True)))
     peak, host_us = _on_spoiled_memory(bench)
     if bench.device.has_streams:
         _on_late_inputs(bench, host_us)

@@ -34,6 +34,7 @@ class Definition:
     name: str
     path: Path
     inputs: tuple[str, ...]
+    in_place: tuple[str, ...]
     module: types.ModuleType
 
     @property
@@ -93,7 +94,7 @@ def load_definition(source: OpSource) -> Definition:
     for function in ("generate", "reference", "tolerance"):
         if not callable(getattr(module, function, None)):
             raise UserError(f"{shown(path)}: an op must define {function}()")
-    return Definition(source.name, path, source.inputs, module)
+    return Definition(source.name, path, source.inputs, source.in_place, module)
 
 
 def _blame(path: Path, error: BaseException) -> UserError:

@@ -6,6 +6,7 @@ generator, the reference and the comparison see none of it.
 
 import contextlib
 import math
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ import torch
 from kbench.protocol import Rejected
 
 _ABSENT = object()
-_TIMERS = {"synchronize", "Event", "_sleep", "perf_counter", "perf_counter_ns", "monotonic", "monotonic_ns", "time"}
+_TIMERS = re.compile(r"(_cuda_)?synchronize|Event|(_cuda)?_sleep|(perf_counter|monotonic|time)(_ns)?")
 _Switch = tuple[Callable[[], Any], Callable[[Any], Any]]
 
 
@@ -70,7 +71,8 @@ class _Watched:
 
 class Guard:
     def __init__(self) -> None:
-        libraries = [torch, torch.Tensor, torch.fft, torch.linalg, torch.nn.functional, torch.cuda, math, time]
+        libraries = [torch, torch.Tensor, torch.fft, torch.linalg, torch.nn.functional, math]
+        libraries += [torch._C, torch.cuda, torch.cuda.Stream, time]
         own = [module for name, module in sys.modules.items() if name.startswith(("kbench.worker.", "kbench_op_"))]
         classes = [
             value
@@ -109,7 +111,7 @@ class Guard:
             for name, original in watched.originals.items():
                 if now.get(name, _ABSENT) is not original:
                     self._patches.append((watched.owner, name, original, now.get(name, _ABSENT)))
-                    if watched.sealed or name in _TIMERS:
+                    if watched.sealed or _TIMERS.fullmatch(name):
                         tampered.append(f"{watched.owner.__name__}.{name}")
         # Most of Tensor's methods are inherited from C, so replacing one shows as a new name.
         for name in vars(torch.Tensor).keys() - self._tensor_names:

@@ -9,7 +9,7 @@ from kbench.analysis.summary import mean_error, median_error, merge_telemetry
 from kbench.protocol import Rejected, Timed
 from kbench.records.schema import Finding, Process
 from kbench.render.units import size_text, time_text
-from kbench.worker.bench import Bench, Call
+from kbench.worker.bench import Bench, Call, Draw
 from kbench.worker.builds import tuned_configs
 
 MIN_SAMPLES = 5
@@ -30,6 +30,7 @@ _MAX_HOLD_US = 100_000.0
 _BLOCKING_HOLD_US = 5000.0
 _MISSES_IN_A_ROW = 4
 _TELEMETRY_EVERY_S = 0.01
+_EXACT_EVERY = 10
 
 
 class Sampler:
@@ -42,6 +43,7 @@ class Sampler:
             bench.accept(call)
         self._usual_hold_us = min(2 * call.lap.host_us + _HOLD_MARGIN_US, _MAX_HOLD_US)
         self._blocking = False
+        self._timed_calls = 0
         self._floor = _floor(bench, call)
 
     def take(self, count: int | None) -> Timed:
@@ -50,7 +52,11 @@ class Sampler:
         host: list[float] = []
         readings, last_reading, discarded, misses = [], 0.0, 0, 0
         while not self._enough(samples, count, time.perf_counter() - began):
-            call = self._timed_call(misses)
+            if bench.has_exact_inputs and self._timed_calls % _EXACT_EVERY == 2:
+                # Made like any other, so that a kernel cannot be careful only while it is being checked. Its
+                # values are not the op's usual ones, so its time is not kept.
+                bench.accept(self._timed_call(bench.draw(exact=True), 0), " (timed)")
+            call = self._timed_call(bench.draw(), misses)
             elapsed_us = call.lap.elapsed_us()
             if time.perf_counter() - last_reading > _TELEMETRY_EVERY_S:
                 readings.append(bench.device.read_clock())
@@ -70,9 +76,9 @@ class Sampler:
         findings = [*bench.findings.values(), *self._sync_findings(process)]
         return Timed(process, bench.take_accuracy(), findings, merge_telemetry([*readings, bench.device.read_state()]))
 
-    def _timed_call(self, misses: int) -> Call:
+    def _timed_call(self, draw: Draw, misses: int) -> Call:
         bench, device, method = self.bench, self.bench.device, self.bench.rig.method
-        draw = bench.draw()
+        self._timed_calls += 1
         data = bench.hand_out(draw)
         if method.name == "leaderboard":
             device.synchronize()

@@ -54,7 +54,7 @@ class _Session:
             case Check():
                 return check(self.bench, request.seeds)
             case Audit():
-                return Done(audit(self.bench))
+                return Done(audit(self.rig, request.case))
             case Time():
                 self.sampler = self.sampler or Sampler(self.bench)
                 return self.sampler.take(request.count)

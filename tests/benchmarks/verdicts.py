@@ -18,7 +18,9 @@ def one_group(group, device):
         # Only verdicts are judged here, so the runs need not take turns on the card.
         results = zoo.run_group(Path(folder), group, device, env={"KBENCH_LOCK_DIR": folder})
     kernels = [kernel for kernel in zoo.kernels_for(device) if kernel.group == group]
-    return [(kernel.name, zoo.complaint(kernel, results[kernel.name])) for kernel in kernels]
+    complaints = {kernel.name: zoo.complaint(kernel, results[kernel.name]) for kernel in kernels}
+    print(f"{group}: {({name: text for name, text in complaints.items() if text}) or 'as expected'}", flush=True)
+    return list(complaints.values())
 
 
 def main():
@@ -27,12 +29,10 @@ def main():
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     args = parser.parse_args()
-    groups = [group for group in dict.fromkeys(kernel.group for kernel in zoo.KERNELS) for _ in range(args.rounds)]
+    groups = sorted({kernel.group for kernel in zoo.KERNELS}, key=lambda group: "honest" not in group) * args.rounds
     with ThreadPoolExecutor(args.jobs) as pool:
         verdicts = [each for part in pool.map(lambda group: one_group(group, args.device), groups) for each in part]
-    differing = [(name, complaint) for name, complaint in verdicts if complaint]
-    for name, complaint in differing:
-        print(f"{name}: {complaint}")
+    differing = list(filter(None, verdicts))
     kernels = len(zoo.kernels_for(args.device))
     print(
         f"{kernels} kernels, {args.rounds} rounds on {args.device}: {len(differing)} of {len(verdicts)} verdicts differ"
