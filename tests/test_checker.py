@@ -32,7 +32,9 @@ def test_dummies_fail_every_case_of_every_built_in_op(tmp_path, op, device):
         head = f"import torch\nkept = {{}}\ndef answer({ARGUMENTS[op]}): return {TRUE_ANSWERS[op]}"
         write(tmp_path / f"{name}.py", f"{head}\ndef custom_kernel(data):\n    {body}")
     impls = [f"--impl={name}.py" for name in ("true", *dummies)]
-    results = run_json(tmp_path, "test", op, *impls, "--device", device, "--seed", "7", code=1)["results"]
+    # The largest case has the widest tolerance. On a GPU test_impls.py has each other case audited, under --strict.
+    flags = ["--device", device, "--seed", "7", *["--case=last"] * (device == "cuda")]
+    results = run_json(tmp_path, "test", op, *impls, *flags, code=1)["results"]
     assert {(each["impl"], each["status"]) for each in results} == {("true", "pass"), *((n, "wrong") for n in dummies)}
     assert not any(codes(result) for result in results)
 

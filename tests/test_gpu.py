@@ -57,6 +57,13 @@ def test_two_runs_never_time_together(tmp_path):
     assert sum(first != second for first, second in zip(servers, servers[1:], strict=False)) == 1  # noqa: RUF007
 
 
+def test_tf32_fails_every_benchmark_case_of_conv2d(tmp_path):
+    write(tmp_path / "k.py", "import torch\ndef custom_kernel(data): return torch.conv2d(data[0], data[1])")
+    run = run_json(tmp_path, "test", "conv2d", "--impl=k.py", *(f"--case={index}" for index in range(4)), code=1)
+    assert [result["status"] for result in run["results"]] == ["wrong"] * 4
+    assert min(result["accuracy"]["tolerance_used_pct"] for result in run["results"]) > 400
+
+
 def test_workers_share_one_tuning(tmp_path):
     env = {"TRITON_CACHE_DIR": str(tmp_path / "cache"), "TRITON_PRINT_AUTOTUNING": "1"}
     (result,) = run_json(tmp_path, "run", "conv2d", "--impl=triton_direct", "--case=0", env=env, code=0)["results"]

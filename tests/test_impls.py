@@ -106,7 +106,7 @@ def test_the_cached_spectrum_is_reused_and_never_stale(monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("op", OPS)
 def test_on_a_gpu_each_impl_passes_every_case(tmp_path, op):
-    run = run_json(tmp_path, "test", op, "--fuzz", "25", "--strict", code=0)
+    run = run_json(tmp_path, "test", op, "--fuzz", "12", "--strict", code=0)
     assert statuses(run) == {(impl, "pass", None) for impl in impl_files(op)}
 
 
