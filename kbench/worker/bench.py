@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ from kbench.worker.rig import Rig
 _FOOTPRINT = 4
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _GLIMPSE_ELEMENTS = 1024
-_LATE_WORK_S = 0.25
+_LATE_WORK_S = 0.05
+_LATE_THREAD_S = 2.0
 
 _Hook = Callable[[], None] | None
 
@@ -182,10 +184,8 @@ class Bench:
     def _diagnose(self, call: Call) -> str:
         if call.early is None:
             return ""
-        if not self.device.has_streams and call.number == self.calls:
-            time.sleep(_LATE_WORK_S)
-            with self.device.own_memory():
-                self._require_finished(call)
+        if call.number == self.calls:
+            self._wait_for_late_work(call)
         earlier = f" The {call.number - 1} before it passed." if call.number > 2 else ""
         earlier = " The first call passed." if call.number == 2 else earlier
         try:
@@ -198,6 +198,16 @@ class Bench:
         if on_zeros and not on_poison:
             return " It is right when the output buffer starts as zeros, so it depends on the buffer's old contents."
         return earlier + (" A later call on the same inputs was right." if on_poison else "")
+
+    def _wait_for_late_work(self, call: Call) -> None:
+        """A thread that is still at work leaves an output that only looks wrong."""
+        patience_s = _LATE_THREAD_S if threading.active_count() > 1 else _LATE_WORK_S
+        for _ in range(round(patience_s / _LATE_WORK_S)):
+            time.sleep(_LATE_WORK_S)
+            with self.rig.pulse.in_impl():
+                self.device.synchronize()
+            with self.device.own_memory():
+                self._require_finished(call)
 
     def _require_finished(self, call: Call) -> None:
         assert call.early
