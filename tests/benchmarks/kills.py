@@ -17,6 +17,8 @@ from pathlib import Path
 sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).resolve().parents[2])]
 from harness import kbench, processes_in, run_json, saved_runs, start, wait_for
 
+LATE = "complete already"
+
 
 def rows(run):
     return [(result["op"], result["impl"], result["case"], result["status"]) for result in run["results"]]
@@ -42,7 +44,7 @@ def kill_and_resume(folder, args, delay, number, expected):
     assert rows(resumed) == expected
     assert resumed["results"][: len(left[0]["results"])] == left[0]["results"]
     assert sorted(path.suffix for path in folder.glob("results/*")) == [".csv", ".json"]
-    return "complete already" if left[0]["complete"] else "resumed"
+    return LATE if left[0]["complete"] else "resumed"
 
 
 def main():
@@ -56,8 +58,9 @@ def main():
         began = time.perf_counter()
         kbench(folder, *args, code=0)
         seconds, expected = time.perf_counter() - began, rows(saved_runs(Path(folder))[0])
-    for index in range(options.kills):
-        number = (signal.SIGKILL, signal.SIGINT)[index % 2]
+    # A signal that comes after the run has finished does not count.
+    while (kills := sum(count for (_, outcome), count in outcomes.items() if outcome != LATE)) < options.kills:
+        number = (signal.SIGKILL, signal.SIGINT)[kills % 2]
         with tempfile.TemporaryDirectory() as folder:
             outcomes[number.name, kill_and_resume(Path(folder), args, rng.uniform(0, seconds), number, expected)] += 1
     for (name, outcome), count in sorted(outcomes.items()):
