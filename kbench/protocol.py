@@ -42,6 +42,8 @@ class Rehearse(Struct, tag=True):
     """Run the harness's own part of a call, so that its libraries load while another worker is busy."""
 
     case: Case
+    # Also call the impl once. That is safe only after another worker has finished its builds and its tuning.
+    with_impl: bool = False
 
 
 class Check(Struct, tag=True):

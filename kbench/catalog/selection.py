@@ -28,6 +28,8 @@ class Selection:
     op: Op
     impls: list[Impl]
     picks: list[Pick]
+    # No impl was named, so these are all that were found.
+    whole: bool = False
 
 
 class _SuiteFile(Struct):
@@ -56,8 +58,8 @@ def select(targets: Sequence[str], impls: Sequence[str], specs: Sequence[str]) -
     if impls:
         chosen = _with_impls(chosen, impls)
     if specs:
-        chosen = _with_cases(chosen, specs)
-    return _named_apart(chosen)
+        chosen = with_cases(chosen, specs)
+    return named_apart(chosen)
 
 
 def resolve_picks(selection: Selection, *, on_gpu: bool) -> list[Case]:
@@ -111,7 +113,7 @@ def _target(target: str) -> list[Selection]:
 def _whole_op(name: str) -> Selection:
     op = load_op(name)
     files = sorted(impl_files(name).items(), key=lambda item: item[0] != op.baseline)
-    return Selection(op, [load_impl(*item) for item in files], [])
+    return Selection(op, [load_impl(*item) for item in files], [], whole=True)
 
 
 def _impl_at(path: Path) -> Impl:
@@ -140,7 +142,7 @@ def _suite(path: Path) -> list[Selection]:
                 picks.append(make_case(whole.op.params, case) if isinstance(case, dict) else _pick(whole.op, str(case)))
         except UserError as error:
             raise document.error(["ops", name, *where], error) from None
-        chosen.append(Selection(whole.op, impls or whole.impls, picks))
+        chosen.append(Selection(whole.op, impls or whole.impls, picks, whole=not impls))
     return chosen if names else [_whole_op(name) for name in op_files()]
 
 
@@ -160,10 +162,14 @@ def _with_impls(chosen: list[Selection], impls: Sequence[str]) -> list[Selection
                 raise unknown("impl", written, (impl for name in ops for impl in impl_files(name)))
         for name in owners:
             wanted[name].append(find_impl(ops[name], written))
-    return [replace(selection, impls=wanted[selection.op.name]) for selection in chosen if wanted[selection.op.name]]
+    return [
+        replace(selection, impls=wanted[selection.op.name], whole=False)
+        for selection in chosen
+        if wanted[selection.op.name]
+    ]
 
 
-def _with_cases(chosen: list[Selection], specs: Sequence[str]) -> list[Selection]:
+def with_cases(chosen: list[Selection], specs: Sequence[str]) -> list[Selection]:
     """Each spec goes to the ops that have its parameters."""
     picks: list[list[Pick]] = [[] for _ in chosen]
     for spec in specs:
@@ -193,7 +199,7 @@ def _pick(op: Op, spec: str) -> Pick:
     return make_case(op.params, given)
 
 
-def _named_apart(chosen: list[Selection]) -> list[Selection]:
+def named_apart(chosen: list[Selection]) -> list[Selection]:
     """old/kernel.py and new/kernel.py must not share a row."""
     paths: dict[str, set[Path]] = {}
     for selection in chosen:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from kbench import __version__
-from kbench.cli import doctor, listing, run, show, test
+from kbench.cli import compare, doctor, listing, run, show, test
 
 app = typer.Typer(
     help="Check GPU kernels against a reference, and time them in a way you can believe.",
@@ -19,6 +19,7 @@ app.command("run")(run.command)
 app.command("test")(test.command)
 app.command("list")(listing.command)
 app.command("show")(show.command)
+app.command("compare")(compare.command)
 app.command("doctor")(doctor.command)
 
 

@@ -4,6 +4,7 @@ import math
 import re
 import secrets
 import sys
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -79,10 +80,15 @@ def seed(written: int | None) -> int:
     return secrets.randbelow(10**9) if written is None else written
 
 
-def timeout(seconds: float) -> float:
-    if not 0 < seconds < math.inf:
-        raise UserError(f"--timeout {seconds:g}: give a number of seconds above 0")
-    return seconds
+def seconds(flag: str, value: float) -> float:
+    if not 0 < value < math.inf:
+        raise UserError(f"{flag} {value:g}: give a number of seconds above 0")
+    return value
+
+
+def given(context: typer.Context, names: Iterable[str]) -> list[str]:
+    """Those of the parameters that the user wrote on the command line."""
+    return [name for name in names if getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE"]
 
 
 def tag(written: str | None) -> str | None:

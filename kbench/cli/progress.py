@@ -68,7 +68,8 @@ def watching() -> Iterator[Watcher]:
         yield Watcher(bar)
 
 
-def watch_and_report(work: Callable[[Watcher], None], *, as_json: bool) -> NoReturn:
+def watch_and_report(work: Callable[[Watcher], None], report: Callable[[Run], int]) -> NoReturn:
+    """`report` prints the run, and gives the exit code."""
     watcher = None
     try:
         with watching() as watcher:
@@ -76,15 +77,24 @@ def watch_and_report(work: Callable[[Watcher], None], *, as_json: bool) -> NoRet
     except output.Stopped:
         if watcher and watcher.run and watcher.path:
             store.save(watcher.run, watcher.path)
-            _report(watcher.run, watcher.path, as_json=as_json)
+            report(watcher.run)
+            _say_where(watcher.run, watcher.path)
         raise
     assert watcher.run and watcher.path
-    _report(watcher.run, watcher.path, as_json=as_json)
-    raise typer.Exit(exit_code(watcher.run))
+    code = report(watcher.run)
+    _say_where(watcher.run, watcher.path)
+    raise typer.Exit(code)
 
 
-def _report(run: Run, path: Path, *, as_json: bool) -> None:
-    output.emit(run_json(run).decode() if as_json else run_text(run, output.width(), colour=output.colour()))
+def run_report(*, as_json: bool) -> Callable[[Run], int]:
+    def report(run: Run) -> int:
+        output.emit(run_json(run).decode() if as_json else run_text(run, output.width(), colour=output.colour()))
+        return exit_code(run)
+
+    return report
+
+
+def _say_where(run: Run, path: Path) -> None:
     output.say(f"Saved {path} and .csv")
     logs = path.parent / "logs" / run.id
     if logs.is_dir() and not any(result.log for result in run.results):

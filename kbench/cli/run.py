@@ -35,7 +35,7 @@ def command(
 ) -> None:
     """Check each impl, time it, and save the run."""
     from kbench.catalog.selection import select
-    from kbench.cli.progress import watch_and_report
+    from kbench.cli.progress import run_report, watch_and_report
     from kbench.records import store
     from kbench.runner.plan import check_method
     from kbench.runner.resume import resume_run
@@ -43,17 +43,15 @@ def command(
 
     device = options.device(device)
     if resume is not None:
-        for name in sorted(context.params.keys() - _GOES_WITH_RESUME):
-            source = context.get_parameter_source(name)
-            if source and source.name == "COMMANDLINE":
-                given = "a target" if name == "targets" else f"--{name}"
-                raise UserError(f"--resume keeps the run's own selection and method, so it cannot go with {given}")
+        for name in options.given(context, sorted(context.params.keys() - _GOES_WITH_RESUME)):
+            given = "a target" if name == "targets" else f"--{name}"
+            raise UserError(f"--resume keeps the run's own selection and method, so it cannot go with {given}")
         path = store.find(resume, out, output.say)
-        watch_and_report(lambda watcher: resume_run(path, device, watcher), as_json=as_json)
+        watch_and_report(lambda watcher: resume_run(path, device, watcher), run_report(as_json=as_json))
 
     selections = select(options.targets(targets), impl or [], case or [])
-    settings = Settings(options.seed(seed), seeds, processes, options.timeout(timeout), strict)
+    settings = Settings(options.seed(seed), seeds, processes, options.seconds("--timeout", timeout), strict)
     timing = options.method(method, cache, constant)
     check_method(timing, selections)
     order = Order("run", options.command_line(), timing, settings, device, out, options.tag(tag))
-    watch_and_report(lambda watcher: start_run(order, selections, watcher), as_json=as_json)
+    watch_and_report(lambda watcher: start_run(order, selections, watcher), run_report(as_json=as_json))

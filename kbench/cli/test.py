@@ -47,7 +47,7 @@ def command(
 ) -> None:
     """Check each impl on the op's test and benchmark cases, without timing it."""
     from kbench.catalog.selection import select
-    from kbench.cli.progress import watch_and_report
+    from kbench.cli.progress import run_report, watch_and_report
     from kbench.runner.run import Order, start_run
     from kbench.runner.sanitizer import find_sanitizer
 
@@ -55,8 +55,8 @@ def command(
     if sanitize:
         find_sanitizer()
     tool = sanitize.value if sanitize else None
-    settings = Settings(options.seed(seed), seeds, 1, options.timeout(timeout), strict, tool)
+    settings = Settings(options.seed(seed), seeds, 1, options.seconds("--timeout", timeout), strict, tool)
     order = Order(
         "test", options.command_line(), Method(), settings, options.device(device), out, options.tag(tag), fuzz
     )
-    watch_and_report(lambda watcher: start_run(order, selections, watcher), as_json=as_json)
+    watch_and_report(lambda watcher: start_run(order, selections, watcher), run_report(as_json=as_json))

@@ -6,6 +6,8 @@ from msgspec import Struct, field
 
 SCHEMA = 1
 
+WORKING_TREE = "the working tree"
+
 Case = dict[str, int | float | str]
 Status = Literal["pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped"]
 
@@ -107,6 +109,7 @@ class Settings(Struct, frozen=True):
     timeout_s: float = 300.0
     strict: bool = False
     sanitizer: str | None = None
+    budget_s: float | None = None
 
 
 class Job(Struct):
@@ -123,6 +126,15 @@ class Job(Struct):
     cases: list[Case] = []
 
 
+class Duel(Struct, frozen=True):
+    """Two impls of a live comparison, by their names among the run's results. A revision may lack one of them."""
+
+    op: str
+    name: str
+    a: str | None
+    b: str | None
+
+
 class Run(Struct, kw_only=True):
     schema: int
     id: str
@@ -135,6 +147,11 @@ class Run(Struct, kw_only=True):
     settings: Settings = field(default_factory=Settings)
     environment: Environment
     baselines: dict[str, str] = {}
+    # Ops for which every impl found was asked for, with their cases. An impl that is absent from these has gone.
+    whole_ops: dict[str, list[Case]] = {}
+    # A live comparison's A and B, as they were given.
+    sides: tuple[str, str] | None = None
+    duels: list[Duel] = []
     jobs: list[Job] = []
     results: list[Result]
 
@@ -142,3 +159,17 @@ class Run(Struct, kw_only=True):
 def case_text(case: Case) -> str:
     """The case as `--case` takes it."""
     return ",".join(f"{name}={value}" for name, value in case.items())
+
+
+def method_text(method: Method) -> str:
+    words = {"held": [], "leaderboard": ["leaderboard method"], "host": ["host clock"]}[method.name]
+    if method.name != "leaderboard":
+        words = [*words, f"{method.cache} cache"]
+    return ", ".join([*words, *(f"constant {name}" for name in method.constant)])
+
+
+def method_flags(method: Method) -> list[str]:
+    flags = ["--method", "leaderboard"] * (method.name == "leaderboard") + ["--cache", "warm"] * (
+        method.cache == "warm"
+    )
+    return flags + [word for name in method.constant for word in ("--constant", name)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kbench.analysis.findings import doubted, failed
-from kbench.records.schema import Case, Method, Result, Run, case_text
+from kbench.records.schema import Case, Method, Result, Run, case_text, method_text
 from kbench.render.units import error_text, figure, size_text, time_text
 from kbench.text import counted
 
@@ -60,13 +60,6 @@ def provenance(run: Run) -> str:
     if environment.git_commit:
         parts.append(f"commit {environment.git_commit[:8]}{' with changes' if environment.git_dirty else ''}")
     return f"Run {run.id}{f' ({run.tag})' if run.tag else ''}{': ' if parts else ''}{', '.join(parts)}."
-
-
-def method_text(method: Method) -> str:
-    words = {"held": [], "leaderboard": ["leaderboard method"], "host": ["host clock"]}[method.name]
-    if method.name != "leaderboard":
-        words = [*words, f"{method.cache} cache"]
-    return ", ".join([*words, *(f"constant {name}" for name in method.constant)])
 
 
 def case_label(case: Case, role: str = "benchmark") -> str:

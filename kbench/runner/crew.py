@@ -42,10 +42,13 @@ class Crew:
         """Start the other workers in the background. The first imports alone, in case the import builds something."""
         self.worker(0)
         for index in range(1, 1 if self.alone else size):
-            if index not in self.workers:
-                self.workers[index] = self._start()
-                self.workers[index].post(self._load(index))
-                self.workers[index].post(Rehearse(case))
+            self.recruit(index, Rehearse(case))
+
+    def recruit(self, index: int, rehearsal: Rehearse) -> None:
+        if index not in self.workers:
+            self.workers[index] = self._start()
+            for request in (self._load(index), rehearsal, Release()):
+                self.workers[index].post(request)
 
     def settle(self) -> None:
         """Nothing else may run while one worker tunes or is timed."""

@@ -45,9 +45,12 @@ def run_job(measurer: Measurer, kind: str, earlier: Sequence[Result], announce: 
         result = measurer.result(case, role, timed=timed)
         timeouts = timeouts + 1 if result.status == "timeout" else 0
         if timed and failed_test and result.status == "pass":
-            message = f"is right on this case, but fails the test case {case_text(failed_test.case)}."
-            result.findings.append(Finding("fails-tests", message))
+            result.findings.append(fails_tests(failed_test))
         yield result
+
+
+def fails_tests(failure: Result) -> Finding:
+    return Finding("fails-tests", f"is right on this case, but fails the test case {case_text(failure.case)}.")
 
 
 def fuzz_job(measurer: Measurer, cases: Sequence[Case], announce: Announce) -> Iterator[Result]:

@@ -12,8 +12,8 @@ from kbench.analysis.summary import merge_telemetry, spread, worst_accuracy
 from kbench.catalog.files import shown
 from kbench.catalog.impls import impl_files
 from kbench.machine import nvml
-from kbench.protocol import Audit, Check, Checked, Done, Load, Rejected, Time, Timed
-from kbench.records.schema import Case, Environment, Finding, Result, Settings, case_text
+from kbench.protocol import Audit, Check, Checked, Done, Failed, Load, Rejected, Time, Timed
+from kbench.records.schema import Case, Environment, Finding, Result, Settings, case_text, method_flags
 from kbench.runner.crew import Crew
 from kbench.runner.logs import Log
 from kbench.runner.plan import Task, source
@@ -68,6 +68,11 @@ class Measurer:
             except Rejected as rejection:
                 failed = rejection.failed
             self.crew.dismiss()
+        return self.failure(failed, cases, role, timed=timed)
+
+    def failure(self, failed: Failed, cases: Sequence[Case], role: Role, *, timed: bool) -> Result:
+        """The row for the last of `cases`, which are those that it takes to reproduce."""
+        case = cases[-1]
         result = self.row(case, role, status=failed.status, message=failed.message, accuracy=failed.accuracy)
         if failed.status != "skipped":
             self.log.write(f"[kbench] {case_text(case)}: {failed.status}: {failed.message}\n".encode())
@@ -110,7 +115,12 @@ class Measurer:
             crew.release(settings.processes - 1)
         assert crew.loaded
         findings = [*crew.loaded.findings, *checked.findings, *self.site.audits.get(key, [])]
-        return passed(self.row(case, role, status="pass", findings=findings), checked, turns, len(crew.workers))
+        result = self.row(case, role, status="pass", findings=findings, accuracy=checked.accuracy)
+        result.first_call_s, result.peak_memory_bytes = checked.first_call_s, checked.peak_memory_bytes
+        result.work_bytes, result.work_flops = checked.work_bytes, checked.work_flops
+        if turns:
+            add_turns(result, turns, len(crew.workers))
+        return result
 
     def _check(self, case: Case) -> Checked:
         launcher = self.site.launcher
@@ -139,34 +149,28 @@ class Measurer:
         impl = task.impl.name if by_name else path if path.endswith(".py") or "/" in path else f"./{path}"
         words = ["kbench", "run" if timed else "test", task.op.name, "--impl", impl]
         words += [word for case in cases for word in ("--case", case_text(case))]
-        words += ["--seed", str(settings.seed)]
+        words += ["--seed", str(settings.seed), *(method_flags(method) if timed else [])]
         optional = [
             ("--device", self.site.device, self.site.device != "auto"),
             ("--seeds", settings.seeds, settings.seeds != defaults.seeds),
             ("--timeout", f"{settings.timeout_s:g}", settings.timeout_s != defaults.timeout_s),
             ("--sanitize", settings.sanitizer, settings.sanitizer),
             ("--processes", settings.processes, timed and settings.processes != defaults.processes),
-            ("--method", method.name, timed and method.name == "leaderboard"),
-            ("--cache", method.cache, timed and method.cache == "warm"),
-            *(("--constant", name, timed) for name in method.constant),
         ]
         return shlex.join(words + [str(word) for flag, value, wanted in optional if wanted for word in (flag, value)])
 
 
-def passed(result: Result, checked: Checked, turns: Sequence[Timed], own_processes: int) -> Result:
-    """Fill in a passing result from its check and from each process's samples."""
-    result.accuracy = worst_accuracy([checked.accuracy, *(turn.accuracy for turn in turns)])
-    result.first_call_s, result.peak_memory_bytes = checked.first_call_s, checked.peak_memory_bytes
-    result.work_bytes, result.work_flops = checked.work_bytes, checked.work_flops
-    if turns:
-        result.processes = [turn.process for turn in turns]
-        result.samples_us = [sample for process in result.processes for sample in process.samples_us]
-        result.time_us = statistics.median(result.samples_us)
-        result.mean_us = round(statistics.fmean(result.samples_us), 3)
-        share = spread(result.samples_us)
-        result.spread_pct = None if share is None else round(100 * share, 2)
-        result.telemetry = merge_telemetry(turn.telemetry for turn in turns)
-        result.findings += [finding for turn in turns for finding in turn.findings]
-        result.findings += [*device_findings(result.telemetry, own_processes), *process_findings(result.processes)]
-    result.findings = list({finding.code: finding for finding in result.findings}.values())
-    return result
+def add_turns(result: Result, turns: Sequence[Timed], own_processes: int) -> None:
+    """Extend a passing result with the samples of more processes, one for each turn."""
+    result.processes += [turn.process for turn in turns]
+    result.samples_us = [sample for process in result.processes for sample in process.samples_us]
+    result.time_us = statistics.median(result.samples_us)
+    result.mean_us = round(statistics.fmean(result.samples_us), 3)
+    share = spread(result.samples_us)
+    result.spread_pct = None if share is None else round(100 * share, 2)
+    result.accuracy = worst_accuracy([*filter(None, [result.accuracy]), *(turn.accuracy for turn in turns)])
+    latest = merge_telemetry(turn.telemetry for turn in turns)
+    result.telemetry = merge_telemetry([result.telemetry, latest])
+    findings = [*result.findings, *(finding for turn in turns for finding in turn.findings)]
+    findings += [*device_findings(latest, own_processes), *process_findings(result.processes)]
+    result.findings = list({finding.code: finding for finding in findings}.values())

@@ -12,7 +12,7 @@ import msgspec
 
 from kbench.analysis.findings import failed
 from kbench.catalog.ops import Op
-from kbench.catalog.selection import Selection
+from kbench.catalog.selection import Selection, resolve_picks
 from kbench.errors import UserError
 from kbench.machine.git import commit_and_dirty
 from kbench.protocol import Describe, Described, Rejected
@@ -53,10 +53,14 @@ class Order:
 def start_run(order: Order, selections: Sequence[Selection], observer: Observer) -> None:
     store.check_writable(order.out)
     with open_site(order, (each.op for each in selections), observer) as site:
-        tasks = plan(selections, order.method, on_gpu=site.environment.uuid is not None)
+        on_gpu = site.environment.uuid is not None
+        tasks = plan(selections, order.method, on_gpu=on_gpu)
         for name in {each.op.name for each in selections} - {task.op.name for task in tasks}:
             observer.notice(f"{name} has no impls. Put a file with custom_kernel(data) in impls/{name}/.")
         run = new_run(order, site, tasks)
+        for each in selections:
+            if each.whole:
+                run.whole_ops.setdefault(each.op.name, []).extend(resolve_picks(each, on_gpu=on_gpu))
         carry_out(run, order.out / f"{run.id}.json", site, tasks, observer, order.fuzz)
 
 

@@ -50,6 +50,8 @@ class _Session:
         match request:
             case Rehearse():
                 self.bench.rehearse()
+                if request.with_impl:
+                    self.bench.accept(self.bench.plain_call(self.bench.draw()))
                 return Done()
             case Check():
                 return check(self.bench, request.seeds)

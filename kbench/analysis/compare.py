@@ -1,0 +1,172 @@
+"""Two runs in, a verdict for each row out."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kbench.analysis import explain, intervals
+from kbench.analysis.drift import Drift, row_drift, run_drift
+from kbench.analysis.findings import DOUBTS, failed
+from kbench.analysis.intervals import Evidence
+from kbench.analysis.matching import Match, match, sides_of
+from kbench.records.comparison import Comparison, Row, Verdict
+from kbench.records.schema import Result, Run
+from kbench.text import counted
+
+ORDER: tuple[Verdict, ...] = (
+    "broken",
+    "slower",
+    "incomparable",
+    "inconclusive",
+    "faster",
+    "fixed",
+    "new",
+    "missing",
+    "same",
+)
+_LARGEST_LOG = 50.0
+
+
+@dataclass(frozen=True)
+class Terms:
+    threshold: float = 0.02
+    force: bool = False
+    strict: bool = False
+
+
+def compare_stored(a: Run, b: Run, terms: Terms, history: Sequence[Run] = ()) -> Comparison:
+    return _compare(a, b, terms, run_drift(a, b, history), (_label(a), _label(b)))
+
+
+def compare_live(run: Run, terms: Terms) -> Comparison:
+    return _compare(*sides_of(run), terms, None, run.sides or ("A", "B"))
+
+
+def exit_code(comparison: Comparison, *, strict: bool) -> int:
+    counts = comparison.counts
+    if any(row.fails for row in comparison.rows):
+        return 1
+    if counts.get("slower"):
+        return 3
+    answered = counts.keys() & {"same", "faster", "inconclusive", "fixed"}
+    return 4 if not answered or "incomparable" in counts or (strict and "inconclusive" in counts) else 0
+
+
+def _compare(a: Run, b: Run, terms: Terms, drift: Drift | None, labels: tuple[str, str]) -> Comparison:
+    matches = match(a, b)
+    shown = [each for each in matches if any(result and result.status != "skipped" for result in (each.a, each.b))]
+    environment = explain.environment_differences(a.environment, b.environment)
+    clock = intervals.HOST_CLOCK if a.environment.device_type == "cpu" else intervals.GPU_CLOCK
+    rows, timed, hindrances = [], [], {}
+    for each in shown:
+        found = explain.obstacles(a, b, each.a, each.b)
+        hindrances.update(dict.fromkeys(found))
+        row = _by_status(each, found if not terms.force or explain.on_cpu_and_gpu(a, b) else [], terms)
+        rows.append(row)
+        old, new = (
+            intervals.side(result) if result and result.status == "pass" else None for result in (each.a, each.b)
+        )
+        row.a_us, row.b_us = (round(one.time_us, 3) if one else None for one in (old, new))
+        row.a_processes, row.b_processes = (len(one.logs) if one else None for one in (old, new))
+        if row.verdict == "inconclusive":
+            row.change_pct = _percent(math.log(new.time_us / old.time_us)) if old and new else None
+            evidence = (intervals.unpaired if drift else intervals.paired)(old, new, clock) if old and new else None
+            if evidence:
+                timed.append((row, each, evidence))
+            else:
+                row.notes.append("a verdict needs times from two or more processes on each side")
+
+    noise = intervals.table_noise([evidence for *_, evidence in timed])
+    # A live table counts the rows that it set out to measure, so that each interval is the same at every look.
+    size = len(timed) if drift else max(len(timed), sum(len(job.cases) for job in b.jobs))
+    for row, each, evidence in timed:
+        assert each.a and each.b and row.a_us is not None
+        reach = intervals.half_width(evidence, size, noise, row_drift(drift, each.a, each.b, evidence) if drift else 0)
+        _decide(row, evidence, reach, max(terms.threshold, clock.floor_us / max(row.a_us, 1e-3)))
+    for row, each in zip(rows, shown, strict=True):
+        if each.a and each.b and row.verdict != "incomparable":
+            changed = row.verdict in ("slower", "faster") or each.a.status != each.b.status
+            row.notes += (
+                explain.reasons(each.a, each.b, environment) if changed else explain.memory_difference(each.a, each.b)
+            )
+
+    counts, logs = Counter(row.verdict for row in rows), [evidence.change for *_, evidence in timed]
+    unfinished = [f"{name} is incomplete" for name, run in (("A", a), ("B", b)) if not run.complete]
+    differences = [*environment, *explain.commit_difference(a.environment, b.environment), *hindrances, *unfinished]
+    return Comparison(
+        a=labels[0],
+        b=labels[1],
+        live=drift is None,
+        device=b.environment.device,
+        threshold_pct=round(100 * terms.threshold, 6),
+        differences=list(dict.fromkeys(differences)),
+        basis=_basis(size, clock, drift) if timed else "",
+        counts={verdict: counts[verdict] for verdict in ORDER if counts[verdict]},
+        skipped_in_both=len(matches) - len(shown),
+        geomean_change_pct=_percent(sum(logs) / len(logs)) if logs else None,
+        rows=sorted(rows, key=_rank),
+    )
+
+
+def _by_status(each: Match, obstacles: list[str], terms: Terms) -> Row:
+    """All that can be said without the times. A row that passed on both sides is left inconclusive."""
+    old, new = each.a, each.b
+    either = new or old
+    assert either
+    row = Row(op=either.op, impl=either.impl, case=either.case, role=either.role, verdict="inconclusive")
+    row.a_status, row.a_peak_memory_bytes = (old.status, old.peak_memory_bytes) if old else (None, None)
+    row.b_status, row.b_peak_memory_bytes = (new.status, new.peak_memory_bytes) if new else (None, None)
+    if new and failed(new):
+        row.verdict, row.fails, row.notes, row.reproduce = "broken", True, [_headline(new)], new.reproduce
+    elif obstacles:
+        row.verdict, row.notes = "incomparable", list(obstacles)
+    elif new is None or new.status == "skipped":
+        row.verdict, row.fails = "missing", row.a_status == "pass" and (each.asked or new is not None)
+        row.notes = [_headline(new) if new else "absent from B" if each.asked else "B never asked for it"]
+    elif old is None or old.status == "skipped":
+        row.verdict = "new"
+    elif failed(old):
+        row.verdict = "fixed"
+    doubts = [finding.code for finding in (new.findings if new else ()) if finding.code in DOUBTS]
+    if doubts:
+        row.notes.append(f"B is in doubt: {', '.join(doubts)}")
+        row.fails |= terms.strict
+    return row
+
+
+def _decide(row: Row, evidence: Evidence, reach: float, margin: float) -> None:
+    change, low, high = (_percent(evidence.change + sign * reach) for sign in (0, -1, 1))
+    row.change_pct, row.low_pct, row.high_pct, row.margin_pct = change, low, high, round(100 * margin, 3)
+    if low > 0 and change > row.margin_pct:
+        row.verdict = "slower"
+    elif high < 0 and change < -row.margin_pct:
+        row.verdict = "faster"
+    elif -row.margin_pct <= low and high <= row.margin_pct:
+        row.verdict = "same"
+
+
+def _rank(row: Row) -> tuple[int, int, float]:
+    by_size = row.verdict in ("slower", "faster", "inconclusive")
+    size = -abs(row.change_pct or 0) if row.verdict == "faster" else -(row.change_pct or 0)
+    return not row.fails, ORDER.index(row.verdict), size if by_size else 0
+
+
+def _basis(size: int, clock: intervals.Clock, drift: Drift | None) -> str:
+    text = (
+        f"Times are trimmed means over processes. The intervals hold together at {1 - intervals.ALPHA:.1%} over "
+        f"{counted(size, 'row')}{'' if drift else ' and every look'}; changes under {clock.floor_us:g} us do not count."
+    )
+    return text + (f" They allow for {drift.deviation:.1%} between runs, {drift.source}." if drift else "")
+
+
+def _headline(result: Result) -> str:
+    return f"{result.status}: {(result.message or '').partition(chr(10))[0]}".removesuffix(": ")
+
+
+def _label(run: Run) -> str:
+    return f"{run.id} ({run.tag})" if run.tag else run.id
+
+
+def _percent(log: float) -> float:
+    return round(100 * math.expm1(min(log, _LARGEST_LOG)), 3)

@@ -1,0 +1,86 @@
+"""How much two runs of the same code differ, beyond what their own processes show."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import pairwise
+
+from kbench.analysis.intervals import GPU_CLOCK, Evidence, side, unpaired
+from kbench.records.schema import Result, Run, case_text
+from kbench.text import counted
+
+SAME_SITTING = 0.003
+OTHER_DAY_OR_CARD = 0.012
+HOST = 0.02
+# A time that holds host work, or that was taken on a throttled or shared card, depends on the day.
+UNSTEADY = 0.05
+
+_UNSTEADY_FINDINGS = {"host-sync", "throttled", "gpu-shared"}
+_SITTING = timedelta(hours=6)
+_MIN_CHANGES = 20
+_MAD_TO_DEVIATION = 1.4826
+_SPREADS = 2.0
+
+
+@dataclass(frozen=True)
+class Drift:
+    deviation: float
+    source: str
+    on_host: bool = False
+
+
+def run_drift(a: Run, b: Run, history: Sequence[Run]) -> Drift:
+    """`history` is other runs, newest first. A and B say nothing here: what differs between them is the question."""
+    if a.environment.device_type == "cpu":
+        assumed = Drift(HOST, "assumed for a host clock, and more for a row whose samples scatter", on_host=True)
+    elif _one_sitting(a, b):
+        assumed = Drift(SAME_SITTING, "as measured on H100s for one card within hours")
+    else:
+        assumed = Drift(OTHER_DAY_OR_CARD, "as measured on H100s across cards and boots")
+    runs = [run for run in history if run.id != b.id and run.environment.device == a.environment.device]
+    steps = [(old, new) for new, old in pairwise(runs) if _one_sitting(old, new) or not _one_sitting(a, b)]
+    changes = [each for old, new in steps for each in _unchanged(old, new)]
+    if len(steps) < 2 or len(changes) < _MIN_CHANGES:
+        return assumed
+    total = (_MAD_TO_DEVIATION * statistics.median(abs(each.change) for each in changes)) ** 2
+    own = math.sqrt(max(0.0, total - statistics.median(each.observed * each.weight for each in changes)))
+    evidence = f"{counted(len(changes), 'unchanged row')} in {counted(len(steps), 'pair')} of earlier runs"
+    if own > assumed.deviation:
+        return Drift(own, f"estimated from {evidence}", assumed.on_host)
+    return Drift(assumed.deviation, f"{assumed.source}; {evidence} show no more", assumed.on_host)
+
+
+def row_drift(drift: Drift, a: Result, b: Result, evidence: Evidence) -> float:
+    unsteady = any(finding.code in _UNSTEADY_FINDINGS for finding in (*a.findings, *b.findings))
+    if not (unsteady or drift.on_host):
+        return drift.deviation
+    # Whatever scatters the samples and the processes of one run, a busy neighbour for one, moves whole runs too.
+    scatter = _SPREADS * max(a.spread_pct or 0, b.spread_pct or 0) / 100
+    return max(drift.deviation, UNSTEADY if unsteady else 0, scatter, math.sqrt(evidence.observed))
+
+
+def _one_sitting(a: Run, b: Run) -> bool:
+    try:
+        apart = abs(datetime.fromisoformat(a.started or "") - datetime.fromisoformat(b.started or ""))
+    except (ValueError, TypeError):
+        return False
+    return a.environment.uuid == b.environment.uuid and apart < _SITTING
+
+
+def _unchanged(old: Run, new: Run) -> list[Evidence]:
+    def software(run: Run) -> tuple[str | None, ...]:
+        return run.environment.driver, run.environment.torch, run.environment.triton
+
+    def identity(result: Result) -> tuple[object, ...]:
+        return result.op, result.impl_hash, result.op_hash, result.method, case_text(result.case)
+
+    earlier = {identity(result): result for result in old.results if result.impl_hash}
+    found = []
+    for result in new.results if software(old) == software(new) else []:
+        before = earlier.get(identity(result))
+        a, b = (side(before), side(result)) if before else (None, None)
+        if a and b and (evidence := unpaired(a, b, GPU_CLOCK)):
+            found.append(evidence)
+    return found

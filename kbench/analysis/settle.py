@@ -1,0 +1,71 @@
+"""The command that would decide an inconclusive row."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from kbench.records.comparison import Comparison, Row
+from kbench.records.schema import WORKING_TREE, Job, Run, case_text, method_flags
+
+_MORE_PROCESSES = "12"
+_BUDGET_PER_ROW_S = 30
+_CASES_PER_COMMAND = 12
+
+
+def settle_stored(comparison: Comparison, a: Run, b: Run, out: Sequence[str]) -> None:
+    """A live comparison has no drift between runs to allow for, so it is the advice wherever the source changed."""
+    old, new = ({(job.op, job.impl): job for job in run.jobs} for run in (a, b))
+    for rows in _open_rows(comparison):
+        op, impl = rows[0].op, rows[0].impl
+        before, job = old.get((op, impl)), new.get((op, impl))
+        name = impl if job is None or job.file == f"impls/{op}/{impl}.py" else job.file
+        flags = [*_case_flags(rows), *_setup_flags(b, job), *out]
+        if before and job and before.impl_hash != job.impl_hash:
+            committed = a.environment.git_commit and a.environment.git_dirty is False
+            source = f"git:{(a.environment.git_commit or '')[:12]}" if committed else "OLD.py"
+            command = shlex.join(["kbench", "compare", source, name, "--op", op, *flags, *_threshold(comparison)])
+            command += "" if committed else "  # OLD.py is the source that A ran"
+        else:
+            command = shlex.join(["kbench", "run", op, "--impl", name, *flags, "--processes", _MORE_PROCESSES])
+            command += "  # once for each side, on one card; the source is the same"
+        for row in rows:
+            row.settle = command
+
+
+def settle_live(comparison: Comparison, run: Run, out: Sequence[str]) -> None:
+    jobs = {(job.op, job.impl): job for job in run.jobs}
+    duels = {(duel.op, duel.name): duel for duel in run.duels}
+    for rows in _open_rows(comparison):
+        duel = duels[rows[0].op, rows[0].impl]
+        sides = run.sides or ("A", "B")
+        words = ["kbench", "compare", *(side for side in sides if side != WORKING_TREE), "--op", duel.op]
+        words += ["--impl", duel.name] if all(side.startswith("git:") or side == WORKING_TREE for side in sides) else []
+        words += [
+            *_case_flags(rows),
+            *_setup_flags(run, jobs.get((duel.op, duel.b or ""))),
+            *out,
+            *_threshold(comparison),
+        ]
+        budget = max(_BUDGET_PER_ROW_S * len(rows), 4 * (run.settings.budget_s or 0))
+        for row in rows:
+            row.settle = shlex.join([*words, "--budget", f"{budget:.0f}"])
+
+
+def _open_rows(comparison: Comparison) -> Iterator[list[Row]]:
+    groups: dict[tuple[str, str], list[Row]] = {}
+    for row in comparison.rows:
+        if row.verdict == "inconclusive":
+            groups.setdefault((row.op, row.impl), []).append(row)
+    for rows in groups.values():
+        yield from (rows[start : start + _CASES_PER_COMMAND] for start in range(0, len(rows), _CASES_PER_COMMAND))
+
+
+def _case_flags(rows: Sequence[Row]) -> list[str]:
+    return [word for row in rows for word in ("--case", case_text(row.case))]
+
+
+def _setup_flags(run: Run, job: Job | None) -> list[str]:
+    return [*(method_flags(job.method) if job else []), *["--device", "cpu"] * (run.environment.device_type == "cpu")]
+
+
+def _threshold(comparison: Comparison) -> list[str]:
+    return [] if comparison.threshold_pct == 2 else ["--threshold", f"{comparison.threshold_pct:g}%"]

@@ -1,0 +1,73 @@
+"""Choose the stored runs to compare, and the earlier runs that show how much runs differ."""
+
+import contextlib
+from pathlib import Path
+
+from kbench.analysis.explain import obstacles
+from kbench.analysis.matching import match, narrowed
+from kbench.cli import output
+from kbench.errors import UserError
+from kbench.records import store
+from kbench.records.schema import Run
+
+_HISTORY_RUNS = 10
+_HISTORY_BYTES = 8 << 20
+
+
+def timed_run(name: str, out: Path) -> Run:
+    """Here `latest` passes over `kbench test` runs, which have no times."""
+    if name == "latest":
+        for _, run in store.newest_first(out, output.say):
+            if run.kind != "test":
+                return run
+    path = store.find(name, out, lambda _: None)
+    run = store.load(path)
+    if run.kind == "test":
+        raise UserError(f"{path}: a run of `kbench test` has no times to compare")
+    return run
+
+
+def partner(run: Run, out: Path, ops: list[str], impls: list[str]) -> Run | None:
+    """The newest other run that can be compared with this one."""
+    for _, other in store.newest_first(out, output.say):
+        if other.id != run.id and other.kind == "run" and _comparable(narrowed(other, ops, impls), run):
+            return other
+    return None
+
+
+def last_two(out: Path, ops: list[str], impls: list[str]) -> tuple[Run, Run] | None:
+    newer: list[Run] = []
+    best: tuple[int, Run] | None = None
+    for _, run in store.newest_first(out, output.say):
+        run = narrowed(run, ops, impls)
+        if run.kind != "run" or not run.results:
+            continue
+        rivals = newer[: best[0]] if best else newer
+        index = next((index for index, other in enumerate(rivals) if _comparable(run, other)), None)
+        best = best if index is None else (index, run)
+        if best and best[0] == 0:
+            break
+        newer += [] if best else [run]
+    if best and best[0]:
+        output.say(f"Passing over {newer[0].id}: no earlier run has its rows, device and method.")
+    return best and (best[1], newer[best[0]])
+
+
+def history(out: Path) -> list[Run]:
+    """Bounded, so that a full folder does not slow every comparison."""
+    runs: list[Run] = []
+    room = _HISTORY_BYTES
+    with contextlib.suppress(OSError):
+        for path in sorted(out.glob("*.json"), key=lambda path: path.stat().st_mtime, reverse=True):
+            if len(runs) < _HISTORY_RUNS and (size := path.stat().st_size) <= room:
+                room -= size
+                with contextlib.suppress(UserError):
+                    runs += [run] if (run := store.load(path)).kind == "run" else []
+    return sorted(runs, key=lambda run: run.started or "", reverse=True)
+
+
+def _comparable(a: Run, b: Run) -> bool:
+    if obstacles(a, b, None, None):
+        return False
+    shared = (each for each in match(a, b) if each.a and each.b and {each.a.status, each.b.status} != {"skipped"})
+    return any(not obstacles(a, b, each.a, each.b) for each in shared)

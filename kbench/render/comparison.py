@@ -1,0 +1,114 @@
+"""A comparison as terminal text, Markdown, CSV or JSON."""
+
+import msgspec
+
+from kbench.records.comparison import Comparison, Row
+from kbench.records.encode import csv_text
+from kbench.records.schema import case_text
+from kbench.render.layout import aligned, markdown_block, markdown_table, markdown_text, paragraph
+from kbench.render.terminal import BOLD, DIM, GREEN, RED, styled
+from kbench.render.units import time_text
+from kbench.text import printable
+
+_HEADER = ["A", "B", "change", "interval", "verdict"]
+_STYLES = {"slower": RED, "faster": GREEN, "fixed": GREEN, "incomparable": DIM}
+
+
+def comparison_text(comparison: Comparison, width: int = 80, *, colour: bool = False) -> str:
+    lines = [printable(f"A: {comparison.a}"), printable(f"B: {comparison.b}")]
+    lines += paragraph(_setting(comparison), width)
+    for difference in comparison.differences:
+        lines += paragraph(f"Differs: {difference}", width)
+    if comparison.rows:
+        lines += ["", *_grid(comparison, width, colour)]
+    lines += ["", *paragraph(_summary(comparison), width)]
+    lines += [styled(line, DIM, colour) for line in paragraph(comparison.basis, width)]
+    for title, commands in _commands(comparison):
+        lines += ["", title, *(f"  {printable(command)}" for command in commands)]
+    return "\n".join(lines)
+
+
+def comparison_markdown(comparison: Comparison) -> str:
+    lines = [f"### kbench: {markdown_text(comparison.a)} vs {markdown_text(comparison.b)}", ""]
+    lines += [markdown_text(f"{_summary(comparison)} {_setting(comparison)}"), ""]
+    if comparison.differences:
+        lines += [*(f"- Differs: {markdown_text(difference)}" for difference in comparison.differences), ""]
+    if comparison.rows:
+        rows = [[row.op, row.impl, _case(row), *_figures(row), "; ".join(row.notes)] for row in comparison.rows]
+        lines += [*markdown_table([["op", "impl", "case", *_HEADER, "notes"], *rows], "lllrrrrll"), ""]
+    for title, commands in _commands(comparison):
+        lines += [title, "", *markdown_block("\n".join(map(printable, commands))), ""]
+    return "\n".join([*lines, markdown_text(comparison.basis)])
+
+
+def comparison_csv(comparison: Comparison) -> str:
+    def cells(row: Row) -> list[object]:
+        values = {**msgspec.structs.asdict(row), "case": case_text(row.case), "notes": "; ".join(row.notes)}
+        return list(values.values())
+
+    return csv_text(Row.__struct_fields__, map(cells, comparison.rows))
+
+
+def comparison_json(comparison: Comparison) -> str:
+    return msgspec.json.format(msgspec.json.encode(comparison), indent=1).decode()
+
+
+def _grid(comparison: Comparison, width: int, colour: bool) -> list[str]:
+    """The op and the impl stand above their rows. Where the cases are too wide, their parameters' names do too."""
+    rows, figures = comparison.rows, [_figures(row) for row in comparison.rows]
+    room = width - 2 - sum(2 + max(map(len, column)) for column in zip(_HEADER, *figures, strict=True))
+    terse = max(len(_case(row)) for row in rows) > room
+    cells = [[f"  {_case(row, terse=terse)}", *each] for row, each in zip(rows, figures, strict=True)]
+    header, *body = aligned([["  case", *_HEADER], *cells], "lrrrrl")
+    lines, heading, said = [styled(header, DIM, colour)], None, set(comparison.differences)
+    for row, line in zip(rows, body, strict=True):
+        if heading != (now := f"{row.op} {row.impl}" + (f" ({','.join(row.case)})" if terse else "")):
+            heading = now
+            lines.append(styled(printable(now), BOLD, colour))
+        lines.append(styled(line, RED if row.fails else _STYLES.get(row.verdict), colour))
+        notes = [note for note in row.notes if row.verdict != "incomparable" or note not in said]
+        lines += paragraph("; ".join(notes), width, "    ") if notes else []
+    return lines
+
+
+def _case(row: Row, *, terse: bool = False) -> str:
+    text = ",".join(map(str, row.case.values())) if terse else case_text(row.case)
+    return text + (" (test)" if row.role == "test" else "")
+
+
+def _figures(row: Row) -> list[str]:
+    sides = ((row.a_us, row.a_status), (row.b_us, row.b_status))
+    times = [time_text(time_us) if time_us else status or "-" for time_us, status in sides]
+    known = row.low_pct is not None and row.high_pct is not None
+    change = "-" if row.change_pct is None else f"{_signed(row.change_pct)}%"
+    return [*times, change, f"{_signed(row.low_pct or 0)}..{_signed(row.high_pct or 0)}" if known else "-", row.verdict]
+
+
+def _signed(percent: float) -> str:
+    return f"{percent:+.1f}" if abs(percent) < 99.95 else f"{percent:+.0f}" if percent < 1e6 else "+inf"
+
+
+def _setting(comparison: Comparison) -> str:
+    how = "Measured live" if comparison.live else "Stored runs"
+    return f"{how} on {comparison.device or 'an unknown device'}, threshold {comparison.threshold_pct:g}%."
+
+
+def _summary(comparison: Comparison) -> str:
+    parts = [f"{count} {verdict}" for verdict, count in comparison.counts.items()]
+    parts += [f"{comparison.skipped_in_both} skipped"] if comparison.skipped_in_both else []
+    text = f"{', '.join(parts) or 'No rows'}."
+    if comparison.geomean_change_pct is not None:
+        text += f" Geometric mean {_signed(comparison.geomean_change_pct)}%."
+    if comparison.counts.keys() <= {"missing", "new"}:
+        text += " No row was measured on both sides."
+    if "incomparable" in comparison.counts:
+        text += " --force compares them anyway, except a CPU run with a GPU run."
+    return text
+
+
+def _commands(comparison: Comparison) -> list[tuple[str, list[str]]]:
+    groups = [
+        ("To reproduce the failures:", [row.reproduce for row in comparison.rows]),
+        ("To settle the inconclusive rows:", [row.settle for row in comparison.rows]),
+    ]
+    return [(title, list(dict.fromkeys(filter(None, commands)))) for title, commands in groups if any(commands)]
