@@ -22,6 +22,8 @@ PAIRS_PER_LOOK = 4
 _PRIOR_DF = 4
 _PRIOR_REFUTED = 4.0
 _MIN_ROWS_TO_POOL = 5
+# Drift is known only roughly, and now and then one kernel moves several times as far as the rest.
+_DRIFT_DF = 10
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Clock:
 
 
 # Measured on H100s: see results/h100.json. Medians of short kernels move in steps of about 0.12 us.
-GPU_CLOCK = Clock(noise_us=0.08, noise_share=0.0025, floor_us=0.2)
+GPU_CLOCK = Clock(noise_us=0.06, noise_share=0.0025, floor_us=0.2)
 HOST_CLOCK = Clock(noise_us=1.0, noise_share=0.02, floor_us=1.0)
 
 
@@ -125,7 +127,7 @@ def half_width(row: Evidence, rows: int, noise: float, drift: float) -> float:
     df = row.df if row.observed > _PRIOR_REFUTED * expected else row.df + _PRIOR_DF
     variance = max(row.observed, (_PRIOR_DF * expected + row.df * row.observed) / (_PRIOR_DF + row.df))
     # Each part has its own quantile. That errs on the wide side whichever of the two dominates.
-    return math.hypot(_quantile(df, tail) * math.sqrt(variance * row.weight), _quantile(math.inf, tail) * drift)
+    return math.hypot(_quantile(df, tail) * math.sqrt(variance * row.weight), _quantile(_DRIFT_DF, tail) * drift)
 
 
 def _by_process(result: Result) -> list[list[float]]:
@@ -144,8 +146,8 @@ def _squares(values: Sequence[float]) -> float:
 
 
 @functools.cache
-def _quantile(df: float, tail: float) -> float:
-    return -float(special.ndtri(tail) if df == math.inf else special.stdtrit(df, tail))
+def _quantile(df: int, tail: float) -> float:
+    return -float(special.stdtrit(df, tail))
 
 
 @functools.cache

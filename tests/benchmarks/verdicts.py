@@ -28,12 +28,14 @@ def main():
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
+    parser.add_argument("--group", action="append", help="only this group of kernels")
     args = parser.parse_args()
-    groups = sorted({kernel.group for kernel in zoo.KERNELS}, key=lambda group: "honest" not in group) * args.rounds
+    groups = sorted({kernel.group for kernel in zoo.KERNELS}, key=lambda group: "honest" not in group)
+    groups = (args.group or groups) * args.rounds
     with ThreadPoolExecutor(args.jobs) as pool:
         verdicts = [each for part in pool.map(lambda group: one_group(group, args.device), groups) for each in part]
     differing = list(filter(None, verdicts))
-    kernels = len(zoo.kernels_for(args.device))
+    kernels = len(verdicts) // args.rounds
     print(
         f"{kernels} kernels, {args.rounds} rounds on {args.device}: {len(differing)} of {len(verdicts)} verdicts differ"
     )

@@ -1,0 +1,89 @@
+"""Made-up runs with the noise of an H100, for the real comparison code to judge."""
+
+import msgspec
+import numpy as np
+
+from kbench.analysis.compare import Terms, compare_live, compare_stored
+from kbench.analysis.intervals import PAIRS_PER_LOOK
+from kbench.records.schema import Duel, Environment, Job, Method, Process, Result, Run
+
+H100 = Environment(device="H100", device_type="cuda", uuid="GPU-1", driver="580", torch="2.11", triton="3.6")
+TIMER_STEP_US = 0.032
+LOOKS = 5
+
+
+def result(groups, size=1, impl="k", **fields):
+    samples = [sample for group in groups for sample in group]
+    defaults = {"op": "vectorsum", "status": "pass", "method": Method(), "op_hash": "op", "impl_hash": "source"}
+    timing = {"samples_us": samples, "processes": [Process(list(group)) for group in groups]}
+    timing["time_us"] = float(np.median(samples)) if samples else None
+    return Result(impl=impl, case={"size": size}, **{**defaults, **timing, **fields})
+
+
+def run(results, name="run", started="2026-01-01T00:00:00+00:00", **fields):
+    jobs = {}
+    for each in results:
+        file = f"impls/{each.op}/{each.impl}.py"
+        job = jobs.setdefault(file, Job(each.op, each.impl, file, False, each.op_hash, each.impl_hash, each.method))
+        (job.tests if each.role == "test" else job.cases).append(each.case)
+    defaults = {"environment": H100, "complete": True, "jobs": list(jobs.values())}
+    return Run(schema=1, id=name, started=started, results=list(results), **{**defaults, **fields})
+
+
+def heavy_tailed(rng, shape=None):
+    """Student's t with four degrees of freedom, scaled to a deviation of 1."""
+    return rng.standard_t(4, shape) / np.sqrt(2)
+
+
+def processes(rng, time_us, count, samples, noise=1.0, two_launches=False):
+    """Processes differ by 1% at 9 us and by 0.2% at length, and their medians move in steps of 0.12 us."""
+    offsets = noise * heavy_tailed(rng, (count, 1)) * np.hypot(0.085, 0.002 * time_us)
+    steps = 0.12 * (rng.random((count, 1)) < 0.25)
+    scatter = noise * heavy_tailed(rng, (count, samples)) * np.hypot(0.12, 0.003 * time_us)
+    stalls = rng.exponential(0.1 * time_us, (count, samples)) * (rng.random((count, samples)) < 0.02)
+    modes = 1.0 * (rng.random((count, samples)) < 0.5) * two_launches
+    times = np.maximum(time_us + offsets + steps + scatter + stalls + modes, 1)
+    return (np.round(times / TIMER_STEP_US) * TIMER_STEP_US).tolist()
+
+
+def table_times(rng, rows=30):
+    return np.exp(rng.uniform(np.log(4), np.log(2000), rows))
+
+
+def stored_table(rng, times, factor=1.0, noise=1.0, other_card=False):
+    """Each row also moves from run to run: by 0.2% on one card, and by 0.7% between cards."""
+
+    def one(scale, name):
+        moved = times * scale * (1 + (0.007 if other_card else 0.002) * heavy_tailed(rng, len(times)))
+        rows = [result(processes(rng, time, 3, 15, noise, size % 5 == 4), size) for size, time in enumerate(moved)]
+        return run(rows, name, environment=msgspec.structs.replace(H100, uuid=name if other_card else "GPU-1"))
+
+    return compare_stored(one(1.0, "a"), one(factor, "b"), Terms())
+
+
+def live_table(rng, times, factor=1.0, noise=1.0):
+    """Take more pairs for the undecided rows, as a live comparison does."""
+    groups = {(side, size): [] for side in "ab" for size in range(len(times))}
+    undecided = range(len(times))
+    for _ in range(LOOKS):
+        for size in undecided:
+            for side, scale in (("a", 1.0), ("b", factor)):
+                groups[side, size] += processes(rng, times[size] * scale, PAIRS_PER_LOOK, 16, noise, size % 5 == 4)
+        results = [result(taken, size, side) for (side, size), taken in groups.items()]
+        comparison = compare_live(run(results, duels=[Duel("vectorsum", "k", "a", "b")]), Terms())
+        undecided = [row.case["size"] for row in comparison.rows if row.verdict == "inconclusive"]
+        if not undecided:
+            break
+    return comparison
+
+
+def false_alarm_rate(table, tables, seed=0, **options):
+    rng = np.random.default_rng(seed)
+    counts = (table(rng, table_times(rng), **options).counts for _ in range(tables))
+    return sum("slower" in each or "faster" in each for each in counts) / tables
+
+
+def verdict_rate(table, verdict, time_us, tables, rows=1, seed=0, **options):
+    rng = np.random.default_rng(seed)
+    found = sum(table(rng, np.full(rows, time_us), **options).counts.get(verdict, 0) for _ in range(tables))
+    return found / tables / rows
