@@ -35,15 +35,20 @@ def heavy_tailed(rng, shape=None):
     return rng.standard_t(4, shape) / np.sqrt(2)
 
 
-def processes(rng, time_us, count, samples, noise=1.0, two_launches=False):
-    """Processes differ by 1% at 9 us and by 0.2% at length, and their medians move in steps of 0.12 us."""
-    offsets = noise * heavy_tailed(rng, (count, 1)) * np.hypot(0.085, 0.002 * time_us)
+def processes(rng, time_us, count, samples, noise=1.0, launches=1):
+    """Processes differ by 0.085 us for each launch and by 0.2%, and their medians move in steps of 0.12 us."""
+    offsets = noise * heavy_tailed(rng, (count, 1)) * np.hypot(0.085 * launches, 0.002 * time_us)
     steps = 0.12 * (rng.random((count, 1)) < 0.25)
     scatter = noise * heavy_tailed(rng, (count, samples)) * np.hypot(0.12, 0.003 * time_us)
     stalls = rng.exponential(0.1 * time_us, (count, samples)) * (rng.random((count, samples)) < 0.02)
-    modes = 1.0 * (rng.random((count, samples)) < 0.5) * two_launches
+    modes = 1.0 * (rng.random((count, samples)) < 0.5) * (launches == 2)
     times = np.maximum(time_us + offsets + steps + scatter + stalls + modes, 1)
     return (np.round(times / TIMER_STEP_US) * TIMER_STEP_US).tolist()
+
+
+def launches(row, time_us):
+    """Of five rows, one has the two modes of a call of two launches, and one a launch for every 4 us, up to 18."""
+    return {3: int(np.clip(time_us / 4, 1, 18)), 4: 2}.get(row % 5, 1)
 
 
 def table_times(rng, rows=30):
@@ -55,7 +60,9 @@ def stored_table(rng, times, factor=1.0, noise=1.0, other_card=False):
 
     def one(scale, name):
         moved = times * scale * (1 + (0.007 if other_card else 0.002) * heavy_tailed(rng, len(times)))
-        rows = [result(processes(rng, time, 3, 15, noise, size % 5 == 4), size) for size, time in enumerate(moved)]
+        rows = [
+            result(processes(rng, time, 3, 15, noise, launches(size, time)), size) for size, time in enumerate(moved)
+        ]
         return run(rows, name, environment=msgspec.structs.replace(H100, uuid=name if other_card else "GPU-1"))
 
     return compare_stored(one(1.0, "a"), one(factor, "b"), Terms())
@@ -68,7 +75,9 @@ def live_table(rng, times, factor=1.0, noise=1.0):
     for _ in range(LOOKS):
         for size in undecided:
             for side, scale in (("a", 1.0), ("b", factor)):
-                groups[side, size] += processes(rng, times[size] * scale, PAIRS_PER_LOOK, 16, noise, size % 5 == 4)
+                groups[side, size] += processes(
+                    rng, times[size] * scale, PAIRS_PER_LOOK, 8, noise, launches(size, times[size])
+                )
         results = [result(taken, size, side) for (side, size), taken in groups.items()]
         comparison = compare_live(run(results, duels=[Duel("vectorsum", "k", "a", "b")]), Terms())
         undecided = [row.case["size"] for row in comparison.rows if row.verdict == "inconclusive"]

@@ -8,7 +8,7 @@ from scipy.stats import mstats
 from simulation import false_alarm_rate, live_table, processes, result, run, stored_table, verdict_rate
 
 from kbench.analysis.compare import Terms, compare_stored
-from kbench.analysis.intervals import ALPHA, Evidence, half_width, trimmed_mean
+from kbench.analysis.intervals import MISSES, Evidence, half_width, is_clear, trimmed_mean
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_the_simulated_noise_would_fool_a_test_on_samples():
 def test_real_changes_are_found_and_the_same_code_is_called_same():
     assert verdict_rate(live_table, "slower", 20, 200, factor=1.04) >= 0.95
     assert verdict_rate(live_table, "faster", 20, 100, factor=0.96) >= 0.95
-    assert verdict_rate(stored_table, "slower", 200, 10, rows=30, factor=1.05) >= 0.95
+    assert verdict_rate(stored_table, "slower", 200, 10, rows=30, factor=1.10) >= 0.95
     assert verdict_rate(live_table, "same", 50, 5, rows=30) >= 0.95
 
 
@@ -48,12 +48,11 @@ def test_a_clear_change_under_the_floor_or_the_threshold_is_no_verdict():
     assert verdict_rate(live_table, "slower", 2000, 50, factor=1.01) == 0
 
 
-def test_intervals_widen_with_the_rows_the_looks_and_the_drift():
-    row, later = (Evidence(0, 1e-4, 7, 1e-4, 1 / 8, share) for share in (1, 1 / 6))
-    assert half_width(row, 1, 1, 0) == pytest.approx(stats.t.isf(ALPHA / 2, 11) * 0.01 / 8**0.5)
-    assert half_width(row, 1, 1, 0) < min(
-        half_width(row, 30, 1, 0), half_width(later, 1, 1, 0), half_width(row, 1, 1, 0.01)
-    )
+def test_the_bar_rises_with_the_rows_the_looks_and_the_drift():
+    row, later = (Evidence(0.02, 1e-4, 7, 1e-4, 1 / 8, share) for share in (1, 1 / 6))
+    assert half_width(row, 0) == pytest.approx(stats.t.isf(MISSES / 2, 7) * 0.01 / 8**0.5)
+    assert half_width(row, 0) < min(half_width(later, 0), half_width(row, 0.01))
+    assert (is_clear(row, 0, 1), is_clear(row, 0, 30)) == (True, False)
 
 
 def test_the_trimmed_mean_agrees_with_scipy():

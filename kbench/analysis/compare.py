@@ -77,13 +77,12 @@ def _compare(a: Run, b: Run, terms: Terms, drift: Drift | None, labels: tuple[st
             else:
                 row.notes.append("a verdict needs times from two or more processes on each side")
 
-    noise = intervals.table_noise([evidence for *_, evidence in timed])
-    # A live table counts the rows that it set out to measure, so that each interval is the same at every look.
+    # A live table counts the rows that it set out to measure, so that the bar is the same at every look.
     size = len(timed) if drift else max(len(timed), sum(len(job.cases) for job in b.jobs))
     for row, each, evidence in timed:
         assert each.a and each.b and row.a_us is not None
-        reach = intervals.half_width(evidence, size, noise, row_drift(drift, each.a, each.b, evidence) if drift else 0)
-        _decide(row, evidence, reach, max(terms.threshold, clock.floor_us / max(row.a_us, 1e-3)))
+        own_drift = row_drift(drift, each.a, each.b) if drift else 0
+        _decide(row, evidence, own_drift, size, max(terms.threshold, clock.floor_us / max(row.a_us, 1e-3)))
     for row, each in zip(rows, shown, strict=True):
         if each.a and each.b and row.verdict != "incomparable":
             changed = row.verdict in ("slower", "faster") or each.a.status != each.b.status
@@ -135,13 +134,12 @@ def _by_status(each: Match, obstacles: list[str], terms: Terms) -> Row:
     return row
 
 
-def _decide(row: Row, evidence: Evidence, reach: float, margin: float) -> None:
+def _decide(row: Row, evidence: Evidence, drift: float, rows: int, margin: float) -> None:
+    reach = intervals.half_width(evidence, drift)
     change, low, high = (_percent(evidence.change + sign * reach) for sign in (0, -1, 1))
     row.change_pct, row.low_pct, row.high_pct, row.margin_pct = change, low, high, round(100 * margin, 3)
-    if low > 0 and change > row.margin_pct:
-        row.verdict = "slower"
-    elif high < 0 and change < -row.margin_pct:
-        row.verdict = "faster"
+    if abs(change) > row.margin_pct and intervals.is_clear(evidence, drift, rows):
+        row.verdict = "slower" if change > 0 else "faster"
     elif -row.margin_pct <= low and high <= row.margin_pct:
         row.verdict = "same"
 
@@ -154,10 +152,11 @@ def _rank(row: Row) -> tuple[int, int, float]:
 
 def _basis(size: int, clock: intervals.Clock, drift: Drift | None) -> str:
     text = (
-        f"Times are trimmed means over processes. The intervals hold together at {1 - intervals.ALPHA:.1%} over "
-        f"{counted(size, 'row')}{'' if drift else ' and every look'}; changes under {clock.floor_us:g} us do not count."
+        f"Times are trimmed means over processes, and intervals are {1 - intervals.MISSES:.0%}. Slower and faster "
+        f"must be clear at {1 - intervals.FALSE_ALARMS:.1%} over {counted(size, 'row')}"
+        f"{'' if drift else ' and every look'}, and beyond {clock.floor_us:g} us."
     )
-    return text + (f" They allow for {drift.deviation:.1%} between runs, {drift.source}." if drift else "")
+    return text + (f" Runs are taken to differ by {drift.deviation:.1%}, {drift.source}." if drift else "")
 
 
 def _headline(result: Result) -> str:

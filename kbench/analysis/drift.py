@@ -21,7 +21,7 @@ _UNSTEADY_FINDINGS = {"host-sync", "throttled", "gpu-shared"}
 _SITTING = timedelta(hours=6)
 _MIN_CHANGES = 20
 _MAD_TO_DEVIATION = 1.4826
-_SPREADS = 2.0
+_SPREADS = 1.5
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ def run_drift(a: Run, b: Run, history: Sequence[Run]) -> Drift:
     return Drift(assumed.deviation, f"{assumed.source}; {evidence} show no more", assumed.on_host)
 
 
-def row_drift(drift: Drift, a: Result, b: Result, evidence: Evidence) -> float:
+def row_drift(drift: Drift, a: Result, b: Result) -> float:
     unsteady = any(finding.code in _UNSTEADY_FINDINGS for finding in (*a.findings, *b.findings))
     if not (unsteady or drift.on_host):
         return drift.deviation
-    # Whatever scatters the samples and the processes of one run, a busy neighbour for one, moves whole runs too.
+    # Whatever scatters the samples of one run, a busy neighbour for one, moves whole runs too.
     scatter = _SPREADS * max(a.spread_pct or 0, b.spread_pct or 0) / 100
-    return max(drift.deviation, UNSTEADY if unsteady else 0, scatter, math.sqrt(evidence.observed))
+    return max(drift.deviation, UNSTEADY if unsteady else 0, scatter)
 
 
 def _one_sitting(a: Run, b: Run) -> bool:

@@ -5,7 +5,6 @@ All variances are of the logarithm of a time, so 0.01 stands for about 1%.
 
 import functools
 import math
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -14,14 +13,12 @@ from scipy import special
 
 from kbench.records.schema import Result
 
-# The chance that a whole table holds an interval that misses the true change.
-ALPHA = 0.005
+# The chance that a table of unchanged rows holds any that is called slower or faster.
+FALSE_ALARMS = 0.005
+# The chance that one row's interval misses the true change, half of it on each side.
+MISSES = 0.02
 PAIRS_PER_LOOK = 4
 
-# What is known of the noise beforehand counts for this many processes, until a row shows it to be far too low.
-_PRIOR_DF = 4
-_PRIOR_REFUTED = 4.0
-_MIN_ROWS_TO_POOL = 5
 # Drift is known only roughly, and now and then one kernel moves several times as far as the rest.
 _DRIFT_DF = 10
 
@@ -114,20 +111,18 @@ def paired(a: Side, b: Side, clock: Clock) -> Evidence | None:
     return Evidence(sum(changes) / pairs, observed, pairs - 1, expected, 1 / pairs, 1 / (look * (look + 1)))
 
 
-def table_noise(table: Sequence[Evidence]) -> float:
-    """How many times the expected variance this table's rows show. A calm table earns no narrower intervals."""
-    if len(table) < _MIN_ROWS_TO_POOL:
-        return 1.0
-    return max(1.0, statistics.median(row.observed / row.expected / _median_variance(row.df) for row in table))
-
-
-def half_width(row: Evidence, rows: int, noise: float, drift: float) -> float:
-    """`noise` comes from table_noise, and `drift` is the deviation between runs that no process of theirs shows."""
-    expected, tail = noise * row.expected, ALPHA / rows * row.look_share / 2
-    df = row.df if row.observed > _PRIOR_REFUTED * expected else row.df + _PRIOR_DF
-    variance = max(row.observed, (_PRIOR_DF * expected + row.df * row.observed) / (_PRIOR_DF + row.df))
+def half_width(row: Evidence, drift: float, chance: float = MISSES) -> float:
+    """`drift` is the deviation between runs that none of their processes shows."""
+    tail = chance * row.look_share / 2
+    # A few processes can agree by luck, or because the timer has steps. What is expected of them only ever widens.
+    variance = max(row.observed, (row.expected + row.df * row.observed) / (1 + row.df))
     # Each part has its own quantile. That errs on the wide side whichever of the two dominates.
-    return math.hypot(_quantile(df, tail) * math.sqrt(variance * row.weight), _quantile(_DRIFT_DF, tail) * drift)
+    return math.hypot(_quantile(row.df, tail) * math.sqrt(variance * row.weight), _quantile(_DRIFT_DF, tail) * drift)
+
+
+def is_clear(row: Evidence, drift: float, rows: int) -> bool:
+    """Every row is a chance for a false alarm, so the rows of a table share one allowance."""
+    return abs(row.change) > half_width(row, drift, FALSE_ALARMS / rows)
 
 
 def _by_process(result: Result) -> list[list[float]]:
@@ -148,9 +143,3 @@ def _squares(values: Sequence[float]) -> float:
 @functools.cache
 def _quantile(df: int, tail: float) -> float:
     return -float(special.stdtrit(df, tail))
-
-
-@functools.cache
-def _median_variance(df: int) -> float:
-    """The median of a sample variance, as a share of the true one."""
-    return float(special.chdtri(df, 0.5)) / df

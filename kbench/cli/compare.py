@@ -38,7 +38,9 @@ def command(
     case: options.Cases = None,
     budget: Annotated[
         float | None,
-        typer.Option("--budget", metavar="SECONDS", help="Live: time for measuring.  [default: 2 a case, at least 10]"),
+        typer.Option(
+            "--budget", metavar="SECONDS", help="Live: time for measuring.  [default: 1.5 a case, at least 10]"
+        ),
     ] = None,
     device: options.Device = "auto",
     cache: options.Cache = options.CacheName.cold,

@@ -22,17 +22,17 @@ from kbench.runner.plan import plan
 from kbench.runner.run import Observer, Order, new_run, open_log, open_site
 from kbench.text import counted
 
-BUDGET_PER_ROW_S = 2.0
+BUDGET_PER_ROW_S = 1.5
 MIN_BUDGET_S = 10.0
 MAX_PAIRS = 64
 
 _SAMPLES_PER_TURN = 4
 # One round is A B B A, so that a steady change in the machine's speed falls on both sides alike.
-_MIN_ROUNDS = 2
 _MAX_ROUNDS = 8
 _PAIR_S = 0.4
-# More samples from one pair are worth taking while their own error is above this share of the threshold.
-_PRECISION = 0.3
+# Processes differ more than samples do, so new pairs are the better buy once the samples' own error is under this
+# share of the threshold.
+_PRECISION = 0.5
 # What a worker's own copies of the inputs and the reference take, in units of the op's declared bytes.
 _HARNESS_FOOTPRINT = 10
 
@@ -170,8 +170,8 @@ def _measure_pair(ring: _Ring, pair: int, case: Case) -> None:
     turns: list[list[Timed]] = [[] for _ in order]
     began, alone = time.monotonic(), any(side.measurer.crew.alone for side in ring.sides)
     # Where the card has room for one process only, each side has a single, longer turn.
-    count = _SAMPLES_PER_TURN * (2 * _MIN_ROUNDS if alone else 1)
-    for rounds in range(1, 2 if alone else _MAX_ROUNDS + 1):
+    count = _SAMPLES_PER_TURN * (4 if alone else 1)
+    for _ in range(1 if alone else _MAX_ROUNDS):
         for index in [*range(len(order)), *(() if alone else reversed(range(len(order))))]:
             crew = order[index].measurer.crew
             try:
@@ -182,9 +182,7 @@ def _measure_pair(ring: _Ring, pair: int, case: Case) -> None:
                 return
             if alone:
                 crew.dismiss()
-        if time.monotonic() - began > _PAIR_S or (
-            rounds >= _MIN_ROUNDS and _error(turns) < _PRECISION * ring.terms.threshold
-        ):
+        if time.monotonic() - began > _PAIR_S or _error(turns) < _PRECISION * ring.terms.threshold:
             break
     own_processes = max(1, sum(len(side.measurer.crew.workers) for side in ring.sides))
     for side, taken in zip(order, turns, strict=True):

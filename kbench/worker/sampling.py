@@ -7,7 +7,7 @@ import torch
 
 from kbench.analysis.summary import mean_error, median_error, merge_telemetry
 from kbench.protocol import Rejected, Timed
-from kbench.records.schema import Finding, Process
+from kbench.records.schema import Finding, Process, Telemetry
 from kbench.render.units import size_text, time_text
 from kbench.worker.bench import Bench, Call, Draw
 from kbench.worker.builds import tuned_configs
@@ -15,8 +15,9 @@ from kbench.worker.builds import tuned_configs
 MIN_SAMPLES = 5
 SETTLED_SAMPLES = 15
 MAX_SAMPLES = 100
-# Processes differ from one another by more than this, so more samples in one of them would buy nothing.
+# Processes differ from one another by more than these, so more samples in one of them would buy nothing.
 PRECISION = 0.003
+PRECISION_US = 0.04
 BUDGET_S = 0.3
 
 BOARD_MIN_SAMPLES = 3
@@ -44,13 +45,16 @@ class Sampler:
         self._usual_hold_us = min(2 * call.lap.host_us + _HOLD_MARGIN_US, _MAX_HOLD_US)
         self._blocking = False
         self._timed_calls = 0
+        self._last_reading = 0.0
+        self._state: Telemetry | None = None
+        self._tuning = tuned_configs(bench.rig.folder)
         self._floor = _floor(bench, call)
 
     def take(self, count: int | None) -> Timed:
         bench, began = self.bench, time.perf_counter()
         samples: list[float] = []
         host: list[float] = []
-        readings, last_reading, discarded, misses = [], 0.0, 0, 0
+        readings, discarded, misses = [], 0, 0
         while not self._enough(samples, count, time.perf_counter() - began):
             if bench.has_exact_inputs and self._timed_calls % _EXACT_EVERY == 2:
                 # Made like any other, so that a kernel cannot be careful only while it is being checked. Its
@@ -58,9 +62,9 @@ class Sampler:
                 bench.accept(self._timed_call(bench.draw(exact=True), 0), " (timed)")
             call = self._timed_call(bench.draw(), misses)
             elapsed_us = call.lap.elapsed_us()
-            if time.perf_counter() - last_reading > _TELEMETRY_EVERY_S:
+            if time.perf_counter() - self._last_reading > _TELEMETRY_EVERY_S:
                 readings.append(bench.device.read_clock())
-                last_reading = time.perf_counter()
+                self._last_reading = time.perf_counter()
             bench.accept(call, " (timed)")
             if call.lap.held or self._blocking or bench.rig.method.name == "leaderboard":
                 samples.append(round(elapsed_us, 3))
@@ -72,9 +76,11 @@ class Sampler:
                 self._blocking = misses == _MISSES_IN_A_ROW
             del call
         self._require_possible(statistics.median(samples))
-        process = Process(samples, round(statistics.median(host), 1), discarded, tuned_configs(bench.rig.folder))
+        process = Process(samples, round(statistics.median(host), 1), discarded, self._tuning)
         findings = [*bench.findings.values(), *self._sync_findings(process)]
-        return Timed(process, bench.take_accuracy(), findings, merge_telemetry([*readings, bench.device.read_state()]))
+        # These queries are slow, and a live comparison asks for many short turns.
+        self._state = self._state or bench.device.read_state()
+        return Timed(process, bench.take_accuracy(), findings, merge_telemetry([*readings, self._state]))
 
     def _timed_call(self, draw: Draw, misses: int) -> Call:
         bench, device, method = self.bench, self.bench.device, self.bench.rig.method
@@ -115,7 +121,9 @@ class Sampler:
             return taken >= count or (taken >= MIN_SAMPLES and elapsed_s > 4 * BUDGET_S)
         if taken >= MAX_SAMPLES or (taken >= MIN_SAMPLES and elapsed_s > BUDGET_S):
             return True
-        return taken >= SETTLED_SAMPLES and median_error(samples) <= PRECISION
+        if taken < SETTLED_SAMPLES:
+            return False
+        return median_error(samples) <= max(PRECISION, PRECISION_US / statistics.median(samples))
 
     def _require_possible(self, median_us: float) -> None:
         moved, floor_us = self._floor

@@ -10,7 +10,6 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).resolve().parents[2])]
@@ -25,21 +24,21 @@ def sizes(first, last, count):
     return [f"size={round(size / 1024) * 1024}" for size in np.geomspace(first, last, count)]
 
 
-CONV = [(64, 8, 32), (96, 8, 32), (96, 16, 64), (128, 8, 64), (128, 16, 64)]
-# 100 rows, from 6 us to 0.5 ms. two_pass stands for calls of two launches, whose samples scatter the most.
+CONV = [(128, 8, 4), (128, 16, 4), (136, 12, 4), (144, 8, 4), (160, 16, 2)]
+# 100 rows around the benchmark cases, from 6 us to 1 ms. The samples of two_pass scatter the most.
 ROWS = [
+    ("vectorsum", "two_pass", sizes(1638400, 52428800, 6)),
     (
         "conv2d",
         "fft_tiled",
-        [f"size={s},kernelsize={k},channels={c},batch={b}" for s, k, c in CONV for b in range(1, 7)],
+        [f"size={s},kernelsize={k},channels=64,batch={b + n}" for s, k, b in CONV for n in range(4)],
     ),
     (
         "histogram",
         "cub_cooperative",
-        [f"{size},contention={c}" for size in sizes(1310720, 41943040, 11) for c in (10, 40, 90)],
+        [f"{size},contention={c}" for size in sizes(1310720, 41943040, 12) for c in (10, 40, 90)],
     ),
-    ("vectorsum", "one_pass", sizes(1638400, 52428800, 31)),
-    ("vectorsum", "two_pass", sizes(1638400, 52428800, 6)),
+    ("vectorsum", "one_pass", sizes(1638400, 52428800, 38)),
 ]
 # The last program to finish idles for a given time before it stores the result.
 SLOWED = """
@@ -113,20 +112,13 @@ def planted(folder):
     cycles = round(0.04 * plain["time_us"] * plain["telemetry"]["sm_clock_max_mhz"])
     write(folder / "slowed.py", SLOWED.format(root=str(ROOT), cycles=cycles))
 
-    def attempt(_):
-        (row,) = compare(folder, "plain.py", "slowed.py", "--op=vectorsum", "--case=3")
-        print(f"  {row['verdict']} {row['change_pct']:+.1f}% after {row['b_processes']} pairs", flush=True)
-        return row
-
-    # One command imports torch while the other has the card's lock.
-    with ThreadPoolExecutor(2) as pool:
-        rows = list(pool.map(attempt, range(20)))
-    tally(f"4% planted in {plain['time_us']:.1f} us, 20 commands", rows)
+    cases = flags(f"size={plain['case']['size'] + 1024 * step}" for step in range(5))
+    rows = [row for _ in range(4) for row in compare(folder, "plain.py", "slowed.py", "--op=vectorsum", *cases)]
+    tally(f"4% planted in {plain['time_us']:.1f} us, 4 commands of 5 rows", rows)
 
 
 def wall(folder):
     files = [ROOT / "impls/vectorsum/two_pass.py"] * 2
-    kbench(folder, "test", files[0], code=0)
     began = time.perf_counter()
     rows = compare(folder, *files)
     tally(f"live A/B on six cases that are hard to decide, {time.perf_counter() - began:.1f} s", rows)
