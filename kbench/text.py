@@ -1,5 +1,6 @@
 """Make text from users and their kernels safe to store and to print."""
 
+import codecs
 import re
 
 # Control characters drive terminals, and the direction overrides reorder what stands beside them.
@@ -16,6 +17,13 @@ def printable(text: str, *, keep_newlines: bool = False) -> str:
 def encodable(text: str) -> str:
     """File names and exception messages can hold lone surrogates, which UTF-8 cannot."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def as_utf8(data: bytes) -> bytes:
+    """Without the byte-order mark of Windows editors, and from the UTF-16 that PowerShell's `>` writes."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

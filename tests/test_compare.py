@@ -81,6 +81,7 @@ def test_the_worst_rows_come_first_in_every_format(tmp_path):
         ([timed(1000)], [timed(1000, 2)], [], ["new", "missing"], 4),
         ([timed(1000)], [result([[9000.0]])], [], ["inconclusive"], 0),
         ([timed(1000)], [result([[9000.0] * 500])], [], ["inconclusive"], 0),
+        ([timed(1e-300)], [timed(1e300)], [], ["inconclusive"], 0),
         ([timed(0)], [timed(1000)], [], ["inconclusive"], 0),
         ([timed(1000)], [result([])], [], ["inconclusive"], 0),
         ([timed(1000)], [timed(1500, method=Method(cache="warm"))], [], ["incomparable"], 4),
@@ -175,6 +176,13 @@ def test_users_text_stays_text(tmp_path):
     assert "\x1b" not in table + markdown + sheet
     assert r"| =a\|b\\x1b\[2J&lt;i&gt;@&#8203;team |" in markdown
     assert next(csv.DictReader(io.StringIO(sheet)))["impl"].startswith("'=")
+
+
+def test_the_advice_for_an_edited_impl_is_a_live_comparison_with_its_commit(tmp_path):
+    committed = msgspec.structs.replace(H100, git_commit="0123456789abcdef", git_dirty=False)
+    save(tmp_path, run([timed(1000)], "a", environment=committed), run([timed(1019, impl_hash="edited")], "b"))
+    (row,) = run_json(tmp_path, "compare", code=0)["rows"]
+    assert row["settle"] == "kbench compare git:0123456789ab k --op vectorsum --case size=1"
 
 
 def test_it_imports_no_torch(tmp_path):

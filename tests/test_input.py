@@ -120,7 +120,7 @@ def test_files_from_windows_in_folders_with_spaces_and_accents(tmp_path):
     )
     for path in [*folder.rglob("*.py"), *folder.rglob("*.toml")]:
         path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n"))
-    run = run_json(folder, "run", "my suite é.toml", "--device=cpu", env={"LC_ALL": "C"}, code=0)
+    run = run_json(folder, "run", "my suite é.toml", "--device=cpu", env={"PYTHONIOENCODING": "ascii"}, code=0)
     assert [(each["op"], each["impl"]) for each in run["results"]] == [("größe op", "naïve one"), ("größe op", "torch")]
 
 
@@ -149,6 +149,8 @@ def test_files_from_windows_in_folders_with_spaces_and_accents(tmp_path):
             "mine.toml, line 3: unknown double impl 'troch'. Did you mean torch?",
         ),
         ("suites/mine.toml", "ops.double", "ops.doubel", "mine.toml, line 2: unknown op 'doubel'"),
+        ("suites/mine.toml", "schema = 1", "schema =\xa01", "no-break spaces"),
+        ("suites/mine.toml", 'schema = 1\n[ops.double]\nimpls = ["torch"]', "", "line 1: the file is empty"),
         ("suites/mine.toml", "schema = 1", "schema = 2", "mine.toml, line 1: schema 2 is newer"),
     ],
 )

@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from harness import ROOT, kbench, run_json
+from harness import ROOT, kbench, run_json, sum_impl
 
 from kbench.catalog.selection import select
 from kbench.records import store
@@ -23,8 +23,20 @@ def contains(new, old):
     return new == old
 
 
-def test_a_run_of_schema_1_opens_whole(tmp_path):
-    assert contains(run_json(tmp_path, "show", RUN_V1, code=0), json.loads(RUN_V1.read_text()))
+@pytest.mark.parametrize("path", sorted(RUN_V1.parent.glob("*-v1.json")), ids=lambda path: path.name)
+def test_a_run_of_schema_1_opens_whole(tmp_path, path):
+    assert contains(run_json(tmp_path, "show", path, code=0), json.loads(path.read_text()))
+
+
+def test_a_live_comparison_of_schema_1_keeps_its_verdicts(tmp_path):
+    rows = run_json(tmp_path, "compare", RUN_V1.with_name("live-v1.json"), code=3)["rows"]
+    assert [row["verdict"] for row in rows] == ["slower"] * 5
+
+
+def test_an_ops_files_of_schema_1_run(tmp_path):
+    shutil.copytree(RUN_V1.with_name("op-v1"), tmp_path / "suites/double")
+    sum_impl(tmp_path / "impls/double/torch.py", "return x + x")
+    assert run_json(tmp_path, "run", "double", "--strict", "--device=cpu", code=0)["results"][0]["work_bytes"] == 32768
 
 
 def test_a_suite_of_schema_1_opens_whole():

@@ -72,7 +72,7 @@ def test_drift_is_estimated_from_earlier_runs_and_says_so():
     a, b = night("a", [1.0]), night("b", [1.08])
     alone, informed = compare_stored(a, b, Terms()), compare_stored(a, b, Terms(), restless)
     assert (alone.rows[0].verdict, informed.rows[0].verdict) == ("slower", "inconclusive")
-    assert "as measured on H100s for one card" in alone.basis
+    assert "set from H100 runs on one card" in alone.basis
     assert "estimated from 60 unchanged rows in 3 pairs of earlier runs" in informed.basis
     next_week = run(b.results, "b", started="2026-01-08T00:00:00+00:00", environment=simulation.H100)
     assert compare_stored(a, next_week, Terms()).rows[0].low_pct < alone.rows[0].low_pct - 2

@@ -142,6 +142,8 @@ def _decide(row: Row, evidence: Evidence, drift: float, rows: int, margin: float
         row.verdict = "slower" if change > 0 else "faster"
     elif -row.margin_pct <= low and high <= row.margin_pct:
         row.verdict = "same"
+    elif abs(change) > row.margin_pct and low * high > 0:
+        row.notes.append(f"likely, but not yet clear for a table of {counted(rows, 'row')}")
 
 
 def _rank(row: Row) -> tuple[int, int, float]:
@@ -156,7 +158,11 @@ def _basis(size: int, clock: intervals.Clock, drift: Drift | None) -> str:
         f"must be clear at {1 - intervals.FALSE_ALARMS:.1%} over {counted(size, 'row')}"
         f"{'' if drift else ' and every look'}, and beyond {clock.floor_us:g} us."
     )
-    return text + (f" Runs are taken to differ by {drift.deviation:.1%}, {drift.source}." if drift else "")
+    return text + (
+        f" Runs are taken to differ by {drift.deviation:.1%} ({drift.source}), and more where samples scatter."
+        if drift
+        else ""
+    )
 
 
 def _headline(result: Result) -> str:

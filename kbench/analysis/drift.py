@@ -21,7 +21,8 @@ _UNSTEADY_FINDINGS = {"host-sync", "throttled", "gpu-shared"}
 _SITTING = timedelta(hours=6)
 _MIN_CHANGES = 20
 _MAD_TO_DEVIATION = 1.4826
-_SPREADS = 1.5
+_HOST_SPREADS = 1.5
+_GPU_SPREADS = 0.25
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ class Drift:
 def run_drift(a: Run, b: Run, history: Sequence[Run]) -> Drift:
     """`history` is other runs, newest first. A and B say nothing here: what differs between them is the question."""
     if a.environment.device_type == "cpu":
-        assumed = Drift(HOST, "assumed for a host clock, and more for a row whose samples scatter", on_host=True)
+        assumed = Drift(HOST, "assumed for a host clock", on_host=True)
     elif _one_sitting(a, b):
-        assumed = Drift(SAME_SITTING, "as measured on H100s for one card within hours")
+        assumed = Drift(SAME_SITTING, "set from H100 runs on one card within hours")
     else:
-        assumed = Drift(OTHER_DAY_OR_CARD, "as measured on H100s across cards and boots")
+        assumed = Drift(OTHER_DAY_OR_CARD, "set from H100 runs on different cards")
     runs = [run for run in history if run.id != b.id and run.environment.device == a.environment.device]
     steps = [(old, new) for new, old in pairwise(runs) if _one_sitting(old, new) or not _one_sitting(a, b)]
     changes = [each for old, new in steps for each in _unchanged(old, new)]
@@ -54,11 +55,11 @@ def run_drift(a: Run, b: Run, history: Sequence[Run]) -> Drift:
 
 def row_drift(drift: Drift, a: Result, b: Result) -> float:
     unsteady = any(finding.code in _UNSTEADY_FINDINGS for finding in (*a.findings, *b.findings))
-    if not (unsteady or drift.on_host):
-        return drift.deviation
-    # Whatever scatters the samples of one run, a busy neighbour for one, moves whole runs too.
-    scatter = _SPREADS * max(a.spread_pct or 0, b.spread_pct or 0) / 100
-    return max(drift.deviation, UNSTEADY if unsteady else 0, scatter)
+    # Whatever scatters the samples of one run, a busy neighbour or a launch's two modes, moves whole runs too.
+    scatter = max(a.spread_pct or 0, b.spread_pct or 0) / 100
+    if unsteady or drift.on_host:
+        return max(drift.deviation, UNSTEADY if unsteady else 0, _HOST_SPREADS * scatter)
+    return max(math.hypot(drift.deviation, GPU_CLOCK.noise_us / (a.time_us or math.inf)), _GPU_SPREADS * scatter)
 
 
 def _one_sitting(a: Run, b: Run) -> bool:

@@ -1,7 +1,7 @@
 """What differs between two sides, apart from their times."""
 
 from kbench.records.schema import Environment, Result, Run, Telemetry, method_text
-from kbench.render.units import size_text
+from kbench.units import size_text
 
 _ENVIRONMENT = {
     "device": "device",

@@ -21,6 +21,8 @@ PAIRS_PER_LOOK = 4
 
 # Drift is known only roughly, and now and then one kernel moves several times as far as the rest.
 _DRIFT_DF = 10
+# No clock gives a time outside these, and the arithmetic below would overflow on one.
+_LEAST_US, _MOST_US = 1e-6, 1e15
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Evidence:
 
 
 def side(result: Result) -> Side | None:
-    groups = [group for group in _by_process(result) if group and min(group) > 0]
+    groups = [group for group in _by_process(result) if group and _LEAST_US < min(group) <= max(group) < _MOST_US]
     if not groups or not result.time_us or result.time_us < 0:
         return None
     figures = [trimmed_mean(group) for group in groups]

@@ -38,7 +38,8 @@ def settle_live(comparison: Comparison, run: Run, out: Sequence[str]) -> None:
         duel = duels[rows[0].op, rows[0].impl]
         sides = run.sides or ("A", "B")
         words = ["kbench", "compare", *(side for side in sides if side != WORKING_TREE), "--op", duel.op]
-        words += ["--impl", duel.name] if all(side.startswith("git:") or side == WORKING_TREE for side in sides) else []
+        if all(side.startswith("git:") or side == WORKING_TREE for side in sides):
+            words += ["--impl", duel.file or duel.name]
         words += [
             *_case_flags(rows),
             *_setup_flags(run, jobs.get((duel.op, duel.b or ""))),

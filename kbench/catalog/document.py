@@ -55,7 +55,10 @@ def read_document(path: Path) -> Document:
     except (ValueError, RecursionError) as error:
         cause, _, where = str(error).partition(" (at ")
         place = where.rstrip(")") if where.startswith("line") else f"line {len(text.splitlines())}"
-        raise UserError(f"{shown(path)}, {place}: not valid TOML: {cause}") from None
+        hint = ". The file has no-break spaces, which TOML does not take for spaces" if "\xa0" in text else ""
+        raise UserError(f"{shown(path)}, {place}: not valid TOML: {cause}{hint}") from None
+    if not document.data:
+        raise UserError(f"{shown(path)}, line 1: the file is empty")
     version = document.data.get("schema", FORMAT)
     if isinstance(version, int) and version > FORMAT:
         raise document.error(["schema"], f"schema {version} is newer than this kbench reads. Upgrade kbench.")

@@ -1,10 +1,9 @@
 """Where ops, suites and impls are kept, and how their files are read."""
 
-import codecs
 from pathlib import Path
 
 from kbench.errors import UserError
-from kbench.text import encodable
+from kbench.text import as_utf8, encodable
 
 MAX_FILE_BYTES = 16 << 20
 
@@ -42,6 +41,4 @@ def read_bytes(path: Path) -> bytes:
         data = path.read_bytes()
     except OSError as error:
         raise UserError(f"{shown(path)}: {error.strerror}") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", errors="replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return as_utf8(data).replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -47,7 +47,8 @@ def contests(
     found = []
     for op, name, a, b in pairs:
         selection = Selection(load_op(op), [impl for impl in (a, b) if impl], [])
-        found.append(Contest(Duel(op, name, a.name if a else None, b.name if b else None), selection))
+        file = next((encodable(each) for each in impls if is_path(each) and Path(each).stem == name), None)
+        found.append(Contest(Duel(op, name, a.name if a else None, b.name if b else None, file), selection))
     if not specs:
         return found
     picks = {each.op.name: each.picks for each in with_cases([each.selection for each in found], specs)}

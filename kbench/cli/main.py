@@ -17,7 +17,8 @@ def main() -> None:
         _catch_signals()
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(errors="backslashreplace")
+                # JSON and CSV in a pipe are UTF-8 whatever the locale. Only a terminal keeps its own encoding.
+                stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
         # Imported only now, so that an early Ctrl-C prints no traceback.
         from kbench.cli.app import dispatch
 

@@ -15,8 +15,8 @@ from kbench.records import store
 from kbench.records.encode import run_json
 from kbench.records.schema import Case, Job, Result, Run, case_text
 from kbench.render.terminal import run_text
-from kbench.render.units import time_text
 from kbench.text import printable
+from kbench.units import time_text
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -8,7 +8,7 @@ from msgspec import Struct
 from kbench.machine import nvml
 from kbench.machine.tools import SANITIZER_SOURCE, find_tool, tool_version
 from kbench.records.schema import Environment
-from kbench.render.units import size_text
+from kbench.units import size_text
 
 _TOOLKIT = "the CUDA toolkit (https://developer.nvidia.com/cuda-downloads) and put it on the PATH, or set CUDA_HOME"
 _TOOLS = {

@@ -133,6 +133,8 @@ class Duel(Struct, frozen=True):
     name: str
     a: str | None
     b: str | None
+    # The path that the user gave, for an impl that is not found by its name.
+    file: str | None = None
 
 
 class Run(Struct, kw_only=True):

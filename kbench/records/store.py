@@ -1,6 +1,5 @@
 """The results folder: save runs in it, and find them again."""
 
-import codecs
 import contextlib
 import secrets
 import tempfile
@@ -14,6 +13,7 @@ from kbench.errors import UserError, unknown
 from kbench.records.atomic import write_atomically
 from kbench.records.encode import run_csv, run_json
 from kbench.records.schema import SCHEMA, Run
+from kbench.text import as_utf8
 
 MAX_RUN_BYTES = 1 << 30
 
@@ -136,6 +136,4 @@ def _read(path: Path) -> bytes:
         data = path.read_bytes()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>` writes UTF-16.
-        return data.decode("utf-16", errors="replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8)
+    return as_utf8(data)

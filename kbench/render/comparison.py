@@ -7,8 +7,8 @@ from kbench.records.encode import csv_text
 from kbench.records.schema import case_text
 from kbench.render.layout import aligned, markdown_block, markdown_table, markdown_text, paragraph
 from kbench.render.terminal import BOLD, DIM, GREEN, RED, styled
-from kbench.render.units import time_text
 from kbench.text import printable
+from kbench.units import time_text
 
 _HEADER = ["A", "B", "change", "interval", "verdict"]
 _STYLES = {"slower": RED, "faster": GREEN, "fixed": GREEN, "incomparable": DIM}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from kbench.analysis.findings import doubted, failed
 from kbench.records.schema import Case, Method, Result, Run, case_text, method_text
-from kbench.render.units import error_text, figure, size_text, time_text
 from kbench.text import counted
+from kbench.units import error_text, figure, size_text, time_text
 
 _STATUS_ORDER = ("pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped")
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from kbench.analysis.summary import worst_accuracy
 from kbench.protocol import Rejected
 from kbench.records.schema import Accuracy, Case, Finding
-from kbench.render.units import size_text
+from kbench.units import size_text
 from kbench.worker.definition import Answer, Data
 from kbench.worker.devices import Lap
 from kbench.worker.judge import Verdict, judge

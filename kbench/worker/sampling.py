@@ -8,7 +8,7 @@ import torch
 from kbench.analysis.summary import mean_error, median_error, merge_telemetry
 from kbench.protocol import Rejected, Timed
 from kbench.records.schema import Finding, Process, Telemetry
-from kbench.render.units import size_text, time_text
+from kbench.units import size_text, time_text
 from kbench.worker.bench import Bench, Call, Draw
 from kbench.worker.builds import tuned_configs
 

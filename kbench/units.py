@@ -1,4 +1,4 @@
-"""Figures as short text. ASCII only, since pipes and cron often have no other encoding."""
+"""Figures as short text. ASCII only, so that any terminal and log shows them."""
 
 
 def figure(value: float) -> str:
