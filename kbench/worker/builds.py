@@ -1,14 +1,15 @@
 """Keep the builds and the tuning of one impl apart from another's, and usable after a kill."""
 
+import contextlib
 import fcntl
 import hashlib
+import importlib
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils import file_baton
 
 from kbench.machine.cache import cache_folder
 
@@ -38,9 +39,9 @@ def isolate_builds(impl: Path) -> None:
     key = hashlib.sha256(os.fsencode(f"{impl} {torch.__version__} {sys.version}")).hexdigest()[:16]
     root = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or cache_folder("extensions"))
     os.environ["TORCH_EXTENSIONS_DIR"] = str(root / key)
-    for module in (file_baton, sys.modules.get("torch.utils.cpp_extension")):
-        if hasattr(module, "FileBaton"):
-            vars(module)["FileBaton"] = _Baton
+    # From 2.14 on torch uses a sound lock of its own, and may drop this module.
+    with contextlib.suppress(ImportError):
+        vars(importlib.import_module("torch.utils.file_baton"))["FileBaton"] = _Baton
     # Otherwise each worker tunes again, and may choose another configuration than the one that was checked.
     os.environ.setdefault("TRITON_CACHE_AUTOTUNING", "1")
     # cron and `venv/bin/kbench` leave the environment's own programs, ninja among them, off the PATH.
