@@ -8,7 +8,7 @@ from scipy.stats import mstats
 from simulation import false_alarm_rate, live_table, processes, result, run, stored_table, verdict_rate
 
 from kbench.analysis.compare import Terms, compare_stored
-from kbench.analysis.intervals import MISSES, Evidence, half_width, is_clear, trimmed_mean
+from kbench.analysis.intervals import MISSES, Evidence, clear_rows, half_width, trimmed_mean
 
 
 @pytest.mark.parametrize(
@@ -32,11 +32,25 @@ def test_the_simulated_noise_would_fool_a_test_on_samples():
     assert fooled > 50
 
 
-def test_real_changes_are_found_and_the_same_code_is_called_same():
+def test_real_changes_are_found():
     assert verdict_rate(live_table, "slower", 20, 200, factor=1.04) >= 0.95
     assert verdict_rate(live_table, "faster", 20, 100, factor=0.96) >= 0.95
     assert verdict_rate(stored_table, "slower", 200, 10, rows=30, factor=1.10) >= 0.95
-    assert verdict_rate(live_table, "same", 50, 5, rows=30) >= 0.95
+
+
+def test_the_same_code_is_called_same_unless_its_processes_differ_by_more_than_the_threshold():
+    rng = np.random.default_rng(0)
+    rows = [row for _ in range(5) for row in live_table(rng, np.full(30, 50.0)).rows]
+    steady = [row.verdict for row in rows if simulation.launches(row.case["size"], 50) <= 2]
+    assert steady.count("same") >= 0.95 * len(steady)
+    assert {row.verdict for row in rows} == {"same", "inconclusive"}
+
+
+def test_unchanged_rows_beside_changed_ones_raise_no_more_alarms():
+    rng, factors = np.random.default_rng(0), np.where(np.arange(30) < 20, 1.5, 1.0)
+    tables = (stored_table(rng, simulation.table_times(rng), factors, other_card=True).rows for _ in range(500))
+    alarms = sum(any(row.case["size"] >= 20 and row.verdict in ("slower", "faster") for row in rows) for rows in tables)
+    assert alarms / 500 <= 0.01
 
 
 def test_a_change_at_the_threshold_is_not_called_same():
@@ -52,7 +66,9 @@ def test_the_bar_rises_with_the_rows_the_looks_and_the_drift():
     row, later = (Evidence(0.02, 1e-4, 7, 1e-4, 1 / 8, share) for share in (1, 1 / 6))
     assert half_width(row, 0) == pytest.approx(stats.t.isf(MISSES / 2, 7) * 0.01 / 8**0.5)
     assert half_width(row, 0) < min(half_width(later, 0), half_width(row, 0.01))
-    assert (is_clear(row, 0, 1), is_clear(row, 0, 30)) == (True, False)
+    assert (clear_rows([(row, 0)], 1), clear_rows([(row, 0)], 30)) == ({0}, set())
+    obvious = [(Evidence(1, 1e-4, 7, 1e-4, 1 / 8), 0)] * 29
+    assert clear_rows([(row, 0), *obvious], 30) == set(range(30))
 
 
 def test_the_trimmed_mean_agrees_with_scipy():

@@ -79,10 +79,11 @@ def _compare(a: Run, b: Run, terms: Terms, drift: Drift | None, labels: tuple[st
 
     # A live table counts the rows that it set out to measure, so that the bar is the same at every look.
     size = len(timed) if drift else max(len(timed), sum(len(job.cases) for job in b.jobs))
-    for row, each, evidence in timed:
-        assert each.a and each.b and row.a_us is not None
-        own_drift = row_drift(drift, each.a, each.b) if drift else 0
-        _decide(row, evidence, own_drift, size, max(terms.threshold, clock.floor_us / max(row.a_us, 1e-3)))
+    drifts = [row_drift(drift, each.a, each.b) if drift and each.a and each.b else 0.0 for _, each, _ in timed]
+    clear = intervals.clear_rows([(evidence, own) for (*_, evidence), own in zip(timed, drifts, strict=True)], size)
+    for index, (row, _, evidence) in enumerate(timed):
+        margin = max(terms.threshold, clock.floor_us / (row.a_us or math.inf))
+        _decide(row, evidence, intervals.half_width(evidence, drifts[index]), margin, clear=index in clear)
     for row, each in zip(rows, shown, strict=True):
         if each.a and each.b and row.verdict != "incomparable":
             changed = row.verdict in ("slower", "faster") or each.a.status != each.b.status
@@ -134,16 +135,15 @@ def _by_status(each: Match, obstacles: list[str], terms: Terms) -> Row:
     return row
 
 
-def _decide(row: Row, evidence: Evidence, drift: float, rows: int, margin: float) -> None:
-    reach = intervals.half_width(evidence, drift)
+def _decide(row: Row, evidence: Evidence, reach: float, margin: float, *, clear: bool) -> None:
     change, low, high = (_percent(evidence.change + sign * reach) for sign in (0, -1, 1))
     row.change_pct, row.low_pct, row.high_pct, row.margin_pct = change, low, high, round(100 * margin, 3)
-    if abs(change) > row.margin_pct and intervals.is_clear(evidence, drift, rows):
+    if abs(change) > row.margin_pct and clear:
         row.verdict = "slower" if change > 0 else "faster"
     elif -row.margin_pct <= low and high <= row.margin_pct:
         row.verdict = "same"
     elif abs(change) > row.margin_pct and low * high > 0:
-        row.notes.append(f"likely, but not yet clear for a table of {counted(rows, 'row')}")
+        row.notes.append("likely, but not yet clear enough to rule out a false alarm")
 
 
 def _rank(row: Row) -> tuple[int, int, float]:

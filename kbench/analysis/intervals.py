@@ -13,7 +13,7 @@ from scipy import special
 
 from kbench.records.schema import Result
 
-# The chance that a table of unchanged rows holds any that is called slower or faster.
+# The chance that any unchanged row of a table is called slower or faster.
 FALSE_ALARMS = 0.005
 # The chance that one row's interval misses the true change, half of it on each side.
 MISSES = 0.02
@@ -21,6 +21,8 @@ PAIRS_PER_LOOK = 4
 
 # Drift is known only roughly, and now and then one kernel moves several times as far as the rest.
 _DRIFT_DF = 10
+# Stopping early only leaves rows inconclusive, and bounds the time for a huge table.
+_HOLM_ROUNDS = 12
 # No clock gives a time outside these, and the arithmetic below would overflow on one.
 _LEAST_US, _MOST_US = 1e-6, 1e15
 
@@ -122,9 +124,21 @@ def half_width(row: Evidence, drift: float, chance: float = MISSES) -> float:
     return math.hypot(_quantile(row.df, tail) * math.sqrt(variance * row.weight), _quantile(_DRIFT_DF, tail) * drift)
 
 
-def is_clear(row: Evidence, drift: float, rows: int) -> bool:
-    """Every row is a chance for a false alarm, so the rows of a table share one allowance."""
-    return abs(row.change) > half_width(row, drift, FALSE_ALARMS / rows)
+def clear_rows(table: Sequence[tuple[Evidence, float]], rows: int) -> set[int]:
+    """Which of these rows, each with its drift, have clearly changed.
+
+    Every row is a chance for a false alarm, so they share one allowance. By Holm's rule, a row that is found to have
+    changed gives its share back to the rest.
+    """
+    clear: set[int] = set()
+    for _ in range(_HOLM_ROUNDS):
+        chance = FALSE_ALARMS / max(1, rows - len(clear))
+        unclear = ((index, *each) for index, each in enumerate(table) if index not in clear)
+        found = {index for index, row, drift in unclear if abs(row.change) > half_width(row, drift, chance)}
+        if not found:
+            break
+        clear |= found
+    return clear
 
 
 def _by_process(result: Result) -> list[list[float]]:
