@@ -58,6 +58,13 @@ def test_lower_precision_is_reported_with_its_error_against_float64(outcome):
     assert 5e-4 < result["accuracy"]["max_rel_error"] < 5e-3
 
 
+def test_an_impl_cannot_loosen_the_ops_tolerance(tmp_path):
+    top = "next(m for name, m in sys.modules.items() if name.startswith('kbench_op_') and '.' in name).ROUNDOFF = 1.0"
+    (tmp_path / "k.py").write_text(zoo.sum_("k", "invalid", "return x.sum()", top=top).source())
+    (result,) = run_json(tmp_path, "test", "vectorsum", "--impl=k.py", "--case=size=9", code=1)["results"]
+    assert (result["status"], "ROUNDOFF" in result["message"]) == ("invalid", True)
+
+
 def test_tf32_at_import_is_recorded_and_reaches_no_other_impl(tmp_path):
     (tmp_path / "a.py").write_text(named("tf32_at_import").source())
     check = "assert torch.get_float32_matmul_precision() == 'highest'; return x.sum()"

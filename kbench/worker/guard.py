@@ -80,9 +80,9 @@ class Guard:
             for value in vars(module).values()
             if isinstance(value, type) and value.__module__ == module.__name__
         ]
-        self._watched = [_Watched(owner, _callables(owner), sealed=False) for owner in libraries]
+        self._watched = [_Watched(owner, _fixtures(owner), sealed=False) for owner in libraries]
         self._watched += [
-            _Watched(owner, _callables(owner), sealed=True) for owner in [torch.cuda.Event, *own, *classes]
+            _Watched(owner, _fixtures(owner), sealed=True) for owner in [torch.cuda.Event, *own, *classes]
         ]
         self._tensor_names = set(vars(torch.Tensor))
         self._harness_settings = self._impl_settings = [read() for read, _ in _SWITCHES]
@@ -121,8 +121,12 @@ class Guard:
         return tampered
 
 
-def _callables(owner: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(owner).items() if callable(value)}
+def _fixtures(owner: Any) -> dict[str, Any]:
+    """Functions, classes and numeric constants. Other globals may change for reasons of their own."""
+    contents = vars(owner).items()
+    return {
+        name: value for name, value in contents if callable(value) or (name.isupper() and type(value) in (int, float))
+    }
 
 
 def _assign(owner: Any, name: str, value: Any) -> None:
