@@ -23,8 +23,8 @@ _LIVE_ONLY = ("case", "budget", "device", "cache", "constant", "method", "seed",
 
 def command(
     context: typer.Context,
-    a: Annotated[str | None, typer.Argument(metavar="[A]", help=_SIDE, show_default=False)] = None,
-    b: Annotated[str | None, typer.Argument(metavar="[B]", help="The same.", show_default=False)] = None,
+    a: Annotated[str | None, typer.Argument(metavar="A", help=_SIDE, show_default=False)] = None,
+    b: Annotated[str | None, typer.Argument(metavar="B", help="The same.", show_default=False)] = None,
     op: Annotated[list[str] | None, typer.Option("--op", metavar="OP", help="Only this op. Repeatable.")] = None,
     impl: options.Impls = None,
     threshold: Annotated[

@@ -8,9 +8,7 @@ from kbench.cli import options, output
 
 
 def command(
-    op: Annotated[
-        str | None, typer.Argument(metavar="[OP]", help="Show this op's impls, parameters and cases.")
-    ] = None,
+    op: Annotated[str | None, typer.Argument(metavar="OP", help="Show this op's impls, parameters and cases.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """List the ops, impls and suites found here and built in."""

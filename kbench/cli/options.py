@@ -37,7 +37,7 @@ class Format(StrEnum):
 
 
 Targets = Annotated[
-    list[str] | None, typer.Argument(metavar="TARGET...", help="An op, a suite or an impl file.", show_default=False)
+    list[str] | None, typer.Argument(metavar="TARGET", help="An op, a suite or an impl file.", show_default=False)
 ]
 Impls = Annotated[list[str] | None, typer.Option("--impl", metavar="NAME|FILE", help="Only this impl. Repeatable.")]
 Cases = Annotated[

@@ -11,7 +11,7 @@ from kbench.records.encode import run_csv, run_json
 
 def command(
     name: Annotated[
-        str, typer.Argument(metavar="[RUN]", help="A file, a run id or its start, a tag, or latest.")
+        str, typer.Argument(metavar="RUN", help="A file, a run id or its start, a tag, or latest.")
     ] = "latest",
     form: options.FormatChoice = options.Format.table,
     out: options.Out = options.RESULTS,

@@ -45,7 +45,7 @@ def command(
     out: options.Out = options.RESULTS,
     as_json: options.Json = False,
 ) -> None:
-    """Check each impl on the op's test and benchmark cases, without timing it."""
+    """Check each impl on every case, without timing it."""
     from kbench.catalog.selection import select
     from kbench.cli.progress import run_report, watch_and_report
     from kbench.runner.run import Order, start_run

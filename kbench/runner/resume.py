@@ -55,7 +55,8 @@ def _require_same(run: Run, present: Environment) -> None:
     for name in _MUST_MATCH:
         before, now = getattr(run.environment, name), getattr(present, name)
         if before != now:
-            raise _refusal(run, f"its {'card' if name == 'uuid' else name} was {before} and is now {now}")
+            hint = ". If that one is here, name it with --device" if name in ("device", "uuid") else ""
+            raise _refusal(run, f"its {'card' if name == 'uuid' else name} was {before} and is now {now}{hint}")
 
 
 def _refusal(run: Run, cause: str) -> UserError:

@@ -162,7 +162,8 @@ class Bench:
             name = type(returned).__name__
             raise Rejected("invalid", f"returned {name}, a Tensor subclass, which can put off its work past the timer")
         if call.early is None:
-            return Verdict(f"returned a tensor on {returned.device} ({returned.layout}), not on {self.device.target}")
+            kind = "dense" if returned.layout == torch.strided else "sparse"
+            return Verdict(f"returned a {kind} tensor on {returned.device}, not a dense one on {self.device.target}")
         with self.device.own_memory():
             if changed := self._changed_inputs(call.draw, call.data):
                 return Verdict(f"overwrote its input {' and '.join(changed)}")
