@@ -11,7 +11,7 @@ from kbench.analysis.findings import DOUBTS, failed
 from kbench.analysis.intervals import Evidence
 from kbench.analysis.matching import Match, match, sides_of
 from kbench.records.comparison import Comparison, Row, Verdict
-from kbench.records.schema import Result, Run
+from kbench.records.schema import Result, Run, run_label
 from kbench.text import counted
 
 ORDER: tuple[Verdict, ...] = (
@@ -36,7 +36,7 @@ class Terms:
 
 
 def compare_stored(a: Run, b: Run, terms: Terms, history: Sequence[Run] = ()) -> Comparison:
-    return _compare(a, b, terms, run_drift(a, b, history), (_label(a), _label(b)))
+    return _compare(a, b, terms, run_drift(a, b, history), (run_label(a), run_label(b)))
 
 
 def compare_live(run: Run, terms: Terms) -> Comparison:
@@ -167,10 +167,6 @@ def _basis(size: int, clock: intervals.Clock, drift: Drift | None) -> str:
 
 def _headline(result: Result) -> str:
     return f"{result.status}: {(result.message or '').partition(chr(10))[0]}".removesuffix(": ")
-
-
-def _label(run: Run) -> str:
-    return f"{run.id} ({run.tag})" if run.tag else run.id
 
 
 def _percent(log: float) -> float:

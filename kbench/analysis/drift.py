@@ -33,7 +33,7 @@ class Drift:
 
 
 def run_drift(a: Run, b: Run, history: Sequence[Run]) -> Drift:
-    """`history` is other runs, newest first. A and B say nothing here: what differs between them is the question."""
+    """`history` is other runs, newest first. B is left out: how it differs from A is the question."""
     if a.environment.device_type == "cpu":
         assumed = Drift(HOST, "assumed for a host clock", on_host=True)
     elif _one_sitting(a, b):

@@ -1,6 +1,6 @@
 """What differs between two sides, apart from their times."""
 
-from kbench.records.schema import Environment, Result, Run, Telemetry, method_text
+from kbench.records.schema import Environment, Result, Run, Telemetry, commit_text, method_text
 from kbench.units import size_text
 
 _ENVIRONMENT = {
@@ -26,7 +26,7 @@ def environment_differences(a: Environment, b: Environment) -> list[str]:
 
 
 def commit_difference(a: Environment, b: Environment) -> list[str]:
-    old, new = (each.git_commit and each.git_commit[:8] + " with changes" * bool(each.git_dirty) for each in (a, b))
+    old, new = commit_text(a), commit_text(b)
     return [_change("commit", old, new)] if old != new else []
 
 

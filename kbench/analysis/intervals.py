@@ -88,9 +88,7 @@ def trimmed_mean(samples: Sequence[float]) -> tuple[float, float]:
     if len(kept) < 2:
         return total, 0.0
     winsorised = kept + [kept[0], kept[-1]] * cut
-    centre = sum(winsorised) / count
-    squares = math.dist(winsorised, [centre] * count) ** 2
-    return total / len(kept), math.sqrt(squares / (len(kept) * (len(kept) - 1)))
+    return total / len(kept), math.sqrt(_squares(winsorised) / (len(kept) * (len(kept) - 1)))
 
 
 def unpaired(a: Side, b: Side, clock: Clock) -> Evidence | None:

@@ -63,7 +63,7 @@ def _key(op: str, impl: str, role: str, case: Case) -> Key:
 def _asked(a: Run, b: Run) -> set[Key]:
     asked = {_key(job.op, job.impl, "benchmark", case) for job in b.jobs for case in job.cases}
     # A file given with --impl is no part of "every impl found".
-    found = [job for job in a.jobs if job.file == f"impls/{job.op}/{job.impl}.py"]
+    found = [job for job in a.jobs if job.found_by_name]
     return asked | {_key(job.op, job.impl, "benchmark", case) for job in found for case in b.whole_ops.get(job.op, [])}
 
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from kbench.records.comparison import Comparison, Row
-from kbench.records.schema import WORKING_TREE, Job, Run, case_text, method_flags
+from kbench.records.schema import WORKING_TREE, Job, Run, case_flags, method_flags, names_an_impl
 
 _MORE_PROCESSES = "12"
 _BUDGET_PER_ROW_S = 30
@@ -17,8 +17,8 @@ def settle_stored(comparison: Comparison, a: Run, b: Run, out: Sequence[str]) ->
     for rows in _open_rows(comparison):
         op, impl = rows[0].op, rows[0].impl
         before, job = old.get((op, impl)), new.get((op, impl))
-        name = impl if job is None or job.file == f"impls/{op}/{impl}.py" else job.file
-        flags = [*_case_flags(rows), *_setup_flags(b, job), *out]
+        name = impl if job is None or job.found_by_name else job.file
+        flags = [*case_flags(row.case for row in rows), *_setup_flags(b, job), *out]
         if before and job and before.impl_hash != job.impl_hash:
             committed = a.environment.git_commit and a.environment.git_dirty is False
             source = f"git:{(a.environment.git_commit or '')[:12]}" if committed else "OLD.py"
@@ -38,10 +38,10 @@ def settle_live(comparison: Comparison, run: Run, out: Sequence[str]) -> None:
         duel = duels[rows[0].op, rows[0].impl]
         sides = run.sides or ("A", "B")
         words = ["kbench", "compare", *(side for side in sides if side != WORKING_TREE), "--op", duel.op]
-        if all(side.startswith("git:") or side == WORKING_TREE for side in sides):
+        if not any(map(names_an_impl, sides)):
             words += ["--impl", duel.file or duel.name]
         words += [
-            *_case_flags(rows),
+            *case_flags(row.case for row in rows),
             *_setup_flags(run, jobs.get((duel.op, duel.b or ""))),
             *out,
             *_threshold(comparison),
@@ -58,10 +58,6 @@ def _open_rows(comparison: Comparison) -> Iterator[list[Row]]:
             groups.setdefault((row.op, row.impl), []).append(row)
     for rows in groups.values():
         yield from (rows[start : start + _CASES_PER_COMMAND] for start in range(0, len(rows), _CASES_PER_COMMAND))
-
-
-def _case_flags(rows: Sequence[Row]) -> list[str]:
-    return [word for row in rows for word in ("--case", case_text(row.case))]
 
 
 def _setup_flags(run: Run, job: Job | None) -> list[str]:

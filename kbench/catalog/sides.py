@@ -10,7 +10,7 @@ from kbench.catalog.ops import load_op, op_files
 from kbench.catalog.selection import Selection, find_impl, is_path, named_apart, op_of_file, with_cases
 from kbench.errors import UserError, unknown
 from kbench.machine.git import folder_at
-from kbench.records.schema import WORKING_TREE, Duel
+from kbench.records.schema import Duel, is_revision, names_an_impl
 from kbench.text import encodable
 
 
@@ -18,10 +18,6 @@ from kbench.text import encodable
 class Contest:
     duel: Duel
     selection: Selection
-
-
-def is_revision(written: str) -> bool:
-    return written.startswith("git:")
 
 
 def ops_with_impls(names: Sequence[str]) -> list[str]:
@@ -37,7 +33,7 @@ def contests(
 ) -> list[Contest]:
     for op in ops:
         load_op(op)
-    named = [side for side in sides if not is_revision(side) and side != WORKING_TREE]
+    named = [side for side in sides if names_an_impl(side)]
     if named and impls:
         raise UserError("--impl chooses among a revision's impls, and here A or B names the impl already")
     if named:
@@ -78,10 +74,7 @@ def _named_pair(op_name: str, sides: tuple[str, str], named: Sequence[str]) -> _
     op = load_op(op_name)
     impls = named_apart([Selection(op, [find_impl(op, side) for side in named], [])])[0].impls
     if len(impls) == 2:
-        a, b = impls
-        if a.name == b.name:
-            return op_name, b.name, replace(a, name=f"{a.name} (A)"), replace(b, name=f"{b.name} (B)")
-        return op_name, b.name, a, b
+        return op_name, impls[1].name, *_told_apart(*impls)
     (impl,) = impls
     pair = [_at(side, impl.name, impl.path) if is_revision(side) else impl for side in sides]
     if None in pair:
@@ -97,7 +90,8 @@ def _revision_pairs(
     pairs = [_file_pair(op, sides, file) for file in files for op in ops or [_only_op([file])]]
     roots = [folder_at(side.removeprefix("git:"), Path.cwd()) if is_revision(side) else Path.cwd() for side in sides]
     found = sorted({(path.parent.name, path.stem) for root in roots for path in root.glob("impls/*/[!_.]*.py")})
-    found = [(op, name) for op, name in found if op in (ops or op_files())]
+    wanted = ops or op_files()
+    found = [(op, name) for op, name in found if op in wanted]
     for written in set(impls) - set(files) - {name for _, name in found}:
         raise unknown("impl in this repository", written, (name for _, name in found))
     for op, name in found:
@@ -123,7 +117,10 @@ def _file_pair(op: str, sides: tuple[str, str], file: str) -> _Pair:
 
 
 def _both(sides: tuple[str, str], name: str, path: Path) -> tuple[Impl | None, Impl | None]:
-    a, b = (_at(side, name, path) for side in sides)
+    return _told_apart(*(_at(side, name, path) for side in sides))
+
+
+def _told_apart(a: Impl | None, b: Impl | None) -> tuple[Impl | None, Impl | None]:
     if a and b and a.name == b.name:
         return replace(a, name=f"{a.name} (A)"), replace(b, name=f"{b.name} (B)")
     return a, b

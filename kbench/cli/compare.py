@@ -11,7 +11,7 @@ from kbench.cli import options, output
 from kbench.errors import UserError, unknown
 from kbench.records import store
 from kbench.records.comparison import Comparison
-from kbench.records.schema import WORKING_TREE, Run, Settings
+from kbench.records.schema import WORKING_TREE, Run, Settings, is_revision
 from kbench.text import encodable
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def command(
     from kbench.runner.plan import check_method
     from kbench.runner.run import Order
 
-    if b is None and not a.startswith("git:"):
+    if b is None and not is_revision(a):
         raise UserError(f"a live comparison needs two sides: kbench compare A {a}")
     sides = (a, WORKING_TREE if b is None else b)
     chosen, timing = contests(sides, ops, impls, case or [], output.say), options.method(method, cache, constant)
@@ -91,7 +91,7 @@ def command(
 
 
 def _is_live(a: str, b: str | None, out: Path) -> bool:
-    from kbench.catalog.sides import is_revision, ops_with_impls
+    from kbench.catalog.sides import ops_with_impls
 
     def is_run(name: str) -> bool:
         try:

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from kbench.errors import UserError
-from kbench.records.schema import Method, Settings
+from kbench.records.schema import Method, Settings, is_revision
 from kbench.text import encodable
 
 DEFAULTS = Settings()
@@ -92,7 +92,7 @@ def given(context: typer.Context, names: Iterable[str]) -> list[str]:
 
 
 def tag(written: str | None) -> str | None:
-    if written is not None and (written in ("latest", "baseline") or not written.strip() or written.startswith("git:")):
+    if written is not None and (written in ("latest", "baseline") or not written.strip() or is_revision(written)):
         raise UserError(f"--tag '{written}': that name has a meaning of its own. Choose another.")
     return written and encodable(written)
 

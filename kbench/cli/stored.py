@@ -1,6 +1,8 @@
 """Choose the stored runs to compare, and the earlier runs that show how much runs differ."""
 
 import contextlib
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 from kbench.analysis.explain import obstacles
@@ -36,21 +38,18 @@ def partner(run: Run, out: Path, ops: list[str], impls: list[str]) -> Run | None
 
 
 def last_two(out: Path, ops: list[str], impls: list[str]) -> tuple[Run, Run] | None:
-    newer: list[Run] = []
-    best: tuple[int, Run] | None = None
-    for _, run in store.newest_first(out, output.say):
-        run = narrowed(run, ops, impls)
-        if run.kind != "run" or not run.results:
-            continue
-        rivals = newer[: best[0]] if best else newer
-        index = next((index for index, other in enumerate(rivals) if _comparable(run, other)), None)
-        best = best if index is None else (index, run)
-        if best and best[0] == 0:
-            break
-        newer += [] if best else [run]
-    if best and best[0]:
-        output.say(f"Passing over {newer[0].id}: no earlier run has its rows, device and method.")
-    return best and (best[1], newer[best[0]])
+    stored = (narrowed(run, ops, impls) for _, run in store.newest_first(out, output.say))
+    runs: Iterator[Run] = (run for run in stored if run.kind == "run" and run.results)
+    passed_over: list[str] = []
+    while run := next(runs, None):
+        # tee loads each file once, and only as far back as the search goes.
+        runs, earlier = itertools.tee(runs)
+        if other := next((each for each in earlier if _comparable(each, run)), None):
+            if passed_over:
+                output.say(f"Passing over {passed_over[0]}: no earlier run has its rows, device and method.")
+            return other, run
+        passed_over.append(run.id)
+    return None
 
 
 def history(out: Path) -> list[Run]:

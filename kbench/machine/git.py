@@ -1,6 +1,7 @@
 """Read the user's repository, and never change it."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import subprocess
@@ -23,6 +24,7 @@ def commit_and_dirty(results: Path) -> tuple[str | None, bool | None]:
     return commit, None if changes is None else bool(changes)
 
 
+@functools.cache
 def folder_at(revision: str, folder: Path) -> Path:
     """A copy of the folder as it was at a revision, made without touching the working tree or the index."""
     prefix = git("rev-parse", "--show-prefix", folder=folder)

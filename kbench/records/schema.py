@@ -1,5 +1,6 @@
 """The result file. Stored runs must open in every later release: add fields with defaults, and change none."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct, field
@@ -125,6 +126,10 @@ class Job(Struct):
     tests: list[Case] = []
     cases: list[Case] = []
 
+    @property
+    def found_by_name(self) -> bool:
+        return self.file == f"impls/{self.op}/{self.impl}.py"
+
 
 class Duel(Struct, frozen=True):
     """Two impls of a live comparison, by their names among the run's results. A revision may lack one of them."""
@@ -171,7 +176,28 @@ def method_text(method: Method) -> str:
 
 
 def method_flags(method: Method) -> list[str]:
-    flags = ["--method", "leaderboard"] * (method.name == "leaderboard") + ["--cache", "warm"] * (
-        method.cache == "warm"
-    )
+    flags = ["--method", "leaderboard"] if method.name == "leaderboard" else []
+    flags += ["--cache", "warm"] if method.cache == "warm" else []
     return flags + [word for name in method.constant for word in ("--constant", name)]
+
+
+def case_flags(cases: Iterable[Case]) -> list[str]:
+    return [word for case in cases for word in ("--case", case_text(case))]
+
+
+def run_label(run: Run) -> str:
+    return f"{run.id} ({run.tag})" if run.tag else run.id
+
+
+def commit_text(environment: Environment) -> str | None:
+    commit = environment.git_commit
+    return commit and commit[:8] + (" with changes" if environment.git_dirty else "")
+
+
+def is_revision(side: str) -> bool:
+    return side.startswith("git:")
+
+
+def names_an_impl(side: str) -> bool:
+    """The other kinds of side stand for a whole tree of impls."""
+    return not is_revision(side) and side != WORKING_TREE

@@ -6,6 +6,7 @@ from kbench.records.comparison import Comparison, Row
 from kbench.records.encode import csv_text
 from kbench.records.schema import case_text
 from kbench.render.layout import aligned, markdown_block, markdown_table, markdown_text, paragraph
+from kbench.render.rows import case_label
 from kbench.render.terminal import BOLD, DIM, GREEN, RED, styled
 from kbench.text import printable
 from kbench.units import time_text
@@ -34,7 +35,10 @@ def comparison_markdown(comparison: Comparison) -> str:
     if comparison.differences:
         lines += [*(f"- Differs: {markdown_text(difference)}" for difference in comparison.differences), ""]
     if comparison.rows:
-        rows = [[row.op, row.impl, _case(row), *_figures(row), "; ".join(row.notes)] for row in comparison.rows]
+        rows = [
+            [row.op, row.impl, case_label(row.case, row.role), *_figures(row), "; ".join(row.notes)]
+            for row in comparison.rows
+        ]
         lines += [*markdown_table([["op", "impl", "case", *_HEADER, "notes"], *rows], "lllrrrrll"), ""]
     for title, commands in _commands(comparison):
         lines += [title, "", *markdown_block("\n".join(map(printable, commands))), ""]
@@ -57,8 +61,10 @@ def _grid(comparison: Comparison, width: int, colour: bool) -> list[str]:
     """The op and the impl stand above their rows. Where the cases are too wide, their parameters' names do too."""
     rows, figures = comparison.rows, [_figures(row) for row in comparison.rows]
     room = width - 2 - sum(2 + max(map(len, column)) for column in zip(_HEADER, *figures, strict=True))
-    terse = max(len(_case(row)) for row in rows) > room
-    cells = [[f"  {_case(row, terse=terse)}", *each] for row, each in zip(rows, figures, strict=True)]
+    terse = max(len(case_label(row.case, row.role)) for row in rows) > room
+    cells = [
+        [f"  {case_label(row.case, row.role, terse=terse)}", *each] for row, each in zip(rows, figures, strict=True)
+    ]
     header, *body = aligned([["  case", *_HEADER], *cells], "lrrrrl")
     lines, heading, said = [styled(header, DIM, colour)], None, set(comparison.differences)
     for row, line in zip(rows, body, strict=True):
@@ -69,11 +75,6 @@ def _grid(comparison: Comparison, width: int, colour: bool) -> list[str]:
         notes = [note for note in row.notes if row.verdict != "incomparable" or note not in said]
         lines += paragraph("; ".join(notes), width, "    ") if notes else []
     return lines
-
-
-def _case(row: Row, *, terse: bool = False) -> str:
-    text = ",".join(map(str, row.case.values())) if terse else case_text(row.case)
-    return text + (" (test)" if row.role == "test" else "")
 
 
 def _figures(row: Row) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kbench.analysis.findings import doubted, failed
-from kbench.records.schema import Case, Method, Result, Run, case_text, method_text
+from kbench.records.schema import Case, Method, Result, Run, case_text, commit_text, method_text, run_label
 from kbench.text import counted
 from kbench.units import error_text, figure, size_text, time_text
 
@@ -57,13 +57,14 @@ def provenance(run: Run) -> str:
     environment = run.environment
     versions = [(name, getattr(environment, name.lower())) for name in ("driver", "CUDA", "torch", "Triton")]
     parts = [f"{name} {version}" for name, version in versions if version]
-    if environment.git_commit:
-        parts.append(f"commit {environment.git_commit[:8]}{' with changes' if environment.git_dirty else ''}")
-    return f"Run {run.id}{f' ({run.tag})' if run.tag else ''}{': ' if parts else ''}{', '.join(parts)}."
+    if commit := commit_text(environment):
+        parts.append(f"commit {commit}")
+    return f"Run {run_label(run)}{': ' if parts else ''}{', '.join(parts)}."
 
 
-def case_label(case: Case, role: str = "benchmark") -> str:
-    return case_text(case) + (" (test)" if role == "test" else "")
+def case_label(case: Case, role: str, *, terse: bool = False) -> str:
+    text = ",".join(map(str, case.values())) if terse else case_text(case)
+    return text + (" (test)" if role == "test" else "")
 
 
 def _table(run: Run, op: str, results: list[Result]) -> Table:

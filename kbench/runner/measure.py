@@ -13,7 +13,7 @@ from kbench.catalog.files import shown
 from kbench.catalog.impls import impl_files
 from kbench.machine import nvml
 from kbench.protocol import Audit, Check, Checked, Done, Failed, Load, Rejected, Time, Timed
-from kbench.records.schema import Case, Environment, Finding, Result, Settings, case_text, method_flags
+from kbench.records.schema import Case, Environment, Finding, Result, Settings, case_flags, case_text, method_flags
 from kbench.runner.crew import Crew
 from kbench.runner.logs import Log
 from kbench.runner.plan import Task, source
@@ -148,7 +148,7 @@ class Measurer:
         path = shown(task.impl.path)
         impl = task.impl.name if by_name else path if path.endswith(".py") or "/" in path else f"./{path}"
         words = ["kbench", "run" if timed else "test", task.op.name, "--impl", impl]
-        words += [word for case in cases for word in ("--case", case_text(case))]
+        words += case_flags(cases)
         words += ["--seed", str(settings.seed), *(method_flags(method) if timed else [])]
         optional = [
             ("--device", self.site.device, self.site.device != "auto"),
