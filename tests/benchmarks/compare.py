@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).resolve().parents[2])]
@@ -112,9 +113,10 @@ def planted(folder):
     cycles = round(0.04 * plain["time_us"] * plain["telemetry"]["sm_clock_max_mhz"])
     write(folder / "slowed.py", SLOWED.format(root=str(ROOT), cycles=cycles))
 
-    cases = flags(f"size={plain['case']['size'] + 1024 * step}" for step in range(5))
-    rows = [row for _ in range(4) for row in compare(folder, "plain.py", "slowed.py", "--op=vectorsum", *cases)]
-    tally(f"4% planted in {plain['time_us']:.1f} us, 4 commands of 5 rows", rows)
+    # The card's lock makes the commands take turns. Two at a time only hide each other's start-up.
+    with ThreadPoolExecutor(2) as pool:
+        tries = pool.map(lambda _: compare(folder, "plain.py", "slowed.py", "--op=vectorsum", "--case=3"), range(20))
+        tally(f"4% planted in {plain['time_us']:.1f} us, 20 commands", [row for (row,) in tries])
 
 
 def wall(folder):
