@@ -39,7 +39,7 @@ def command(
     budget: Annotated[
         float | None,
         typer.Option(
-            "--budget", metavar="SECONDS", help="Live: time for measuring.  [default: 1.5 a case, at least 10]"
+            "--budget", metavar="SECONDS", help="Live: time for measuring.  [default: 10, and 2.5 a case past six]"
         ),
     ] = None,
     device: options.Device = "auto",

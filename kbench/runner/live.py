@@ -22,8 +22,11 @@ from kbench.runner.plan import plan
 from kbench.runner.run import Observer, Order, new_run, open_log, open_site
 from kbench.text import counted
 
-BUDGET_PER_ROW_S = 1.5
-MIN_BUDGET_S = 10.0
+# An op's usual cases get an answer while the user waits. On a slow host the first look alone takes over 1 s a case,
+# so a longer table needs more than that for each, or its undecided rows would get no second look.
+BUDGET_S = 10.0
+CASES_IN_BUDGET = 6
+BUDGET_PER_FURTHER_CASE_S = 2.5
 MAX_PAIRS = 64
 
 _SAMPLES_PER_TURN = 4
@@ -75,7 +78,8 @@ def start_live(
             own = len(pair[0].job.cases)
             try:
                 ring = _Ring(run, path, contest.duel, both, terms, observer)
-                _fight(ring, budget_s * own / rows if budget_s else max(MIN_BUDGET_S, BUDGET_PER_ROW_S * own))
+                usual_s = BUDGET_S + BUDGET_PER_FURTHER_CASE_S * max(0, own - CASES_IN_BUDGET)
+                _fight(ring, budget_s * own / rows if budget_s else usual_s)
             finally:
                 for side in both:
                     side.measurer.log.close()
