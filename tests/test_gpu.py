@@ -114,8 +114,8 @@ def test_the_sanitizer_catches_faults_that_still_give_the_right_answer(tmp_path,
     fault, report = FAULTY[tool]
     for name, statement in (("faulty", fault), ("clean", "*out = total(x, size);")):
         write(tmp_path / f"{name}.cu", SOURCE.format(statement))
-        top = f"import pathlib, kbench.cuda.launch as cuda\nk = cuda.load_kernel(pathlib.Path('{name}.cu'), 'k')"
-        body = "k.launch_cooperative(1, 64, x, len(x), out, torch.empty_like(out)); return out[0]"
+        top = f"import kbench\nk = kbench.load_kernel('{name}.cu', 'k')"
+        body = "k.launch(1, 64, x, len(x), out, torch.empty_like(out)); return out[0]"
         sum_impl(tmp_path / f"{name}.py", body, top)
     args = ["test", "vectorsum", "--impl=faulty.py", "--impl=clean.py", "--case=size=256", "--seeds=1"]
     kbench(tmp_path, *args, code=0)

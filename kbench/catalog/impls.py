@@ -9,8 +9,9 @@ from pathlib import Path
 
 from kbench.catalog.files import named_files, read_bytes, shown
 from kbench.errors import UserError
+from kbench.machine.tools import find_tool
 
-_NEEDS = re.compile(r"gpu|triton|sm_(\d+)(\+?)")
+_NEEDS = re.compile(r"gpu|triton|nvcc|sm_(\d+)(\+?)")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ def unmet_need(impl: Impl, arch: str | None, *, interpreting: bool) -> str | Non
         return None
     if arch is None:
         return "needs a GPU"
+    if impl.needs == "nvcc" and find_tool("nvcc") is None:
+        return "needs nvcc; see `kbench doctor`"
     match = _NEEDS.fullmatch(impl.needs)
     assert match
     if match[1] is None:
@@ -57,7 +60,7 @@ def _needs(module: ast.Module, path: Path) -> str | None:
                 written = value.value if isinstance(value, ast.Constant) else None
                 if not isinstance(written, str) or not _NEEDS.fullmatch(written):
                     raise UserError(
-                        f'{shown(path)}, line {node.lineno}: NEEDS must be "gpu", "triton", '
+                        f'{shown(path)}, line {node.lineno}: NEEDS must be "gpu", "triton", "nvcc", '
                         'or an architecture such as "sm_90" or "sm_80+"'
                     )
                 return written

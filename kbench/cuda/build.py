@@ -1,18 +1,24 @@
-"""Compile CUDA C++ with NVRTC, which comes with torch and needs no toolkit, and keep the result on disk."""
+"""Compile CUDA C++, and keep the result on disk."""
 
+import codecs
 import contextlib
 import hashlib
 import os
+import re
+import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from cuda.bindings import nvrtc
 
 from kbench.machine.cache import cache_folder
-from kbench.machine.tools import toolkit_folders
+from kbench.machine.tools import find_tool, tool_version, toolkit_folders
 from kbench.records.atomic import write_atomically
+
+_INCLUDE = re.compile(rb'#\s*include\s*["<]([^">\n]+)')
 
 
 class BuildError(RuntimeError):
@@ -20,21 +26,70 @@ class BuildError(RuntimeError):
 
 
 def build_cubin(source: Path, arch: str, options: Sequence[str] = ()) -> bytes:
-    text, includes = source.read_bytes(), _include_folders()
+    """Device code alone, by NVRTC, which comes with torch and needs no toolkit."""
+    includes = _include_folders()
     flags = [f"--gpu-architecture={arch}", "--std=c++17", "--generate-line-info", *options]
     flags += [f"--include-path={folder}" for folder in (source.parent, *includes)]
-    headers = [*sorted(source.parent.glob("*.cuh")), *(folder / "cuda/std/__cccl/version.h" for folder in includes)]
-    parts = [text, *(header.read_bytes() for header in headers if header.is_file())]
-    key = hashlib.sha256(b"\0".join([*parts, repr((flags, _call(nvrtc.nvrtcVersion))).encode()])).hexdigest()[:24]
-    cached = cache_folder("cubins") / f"{source.stem}-{key}.cubin"
+    versions = [folder / "cuda/std/__cccl/version.h" for folder in includes]
+    recipe = (flags, _call(nvrtc.nvrtcVersion), [path.read_bytes() for path in versions if path.is_file()])
+    return _cached(
+        source,
+        ".cubin",
+        recipe,
+        lambda: _compile(source.read_bytes().removeprefix(codecs.BOM_UTF8), source.name, flags),
+    )
+
+
+@contextlib.contextmanager
+def build_library(source: Path, arch: str) -> Iterator[Path]:
+    """A shared library by nvcc, in a file that lasts until it is loaded."""
+    nvcc = find_tool("nvcc")
+    if nvcc is None:
+        raise BuildError(f"{source.name} needs nvcc, which was not found. See `kbench doctor`.")
+    flags = ["--shared", "--compiler-options=-fPIC", "--std=c++17", "--generate-line-info"]
+    flags.append(f"--generate-code=arch={arch.replace('sm', 'compute')},code={arch}")
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder) / f"{source.stem}.so"
+
+        def run_nvcc() -> bytes:
+            # nvcc hands its arguments to a shell, which must not see the names of the user's files.
+            (Path(folder) / "source").symlink_to(source.resolve().parent)
+            (Path(folder) / "main.cu").write_bytes(b'#include "source/%b"\n' % os.fsencode(source.resolve().name))
+            command = [nvcc, *flags, "--include-path=source", "main.cu", "-o", "built.so"]
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+            if done.returncode:
+                raise BuildError(f"nvcc could not compile {source.name}\n{done.stdout}{done.stderr}".rstrip())
+            return (Path(folder) / "built.so").read_bytes()
+
+        library.write_bytes(_cached(source, ".so", (flags, nvcc, tool_version(nvcc)), run_nvcc))
+        yield library
+
+
+def _cached(source: Path, suffix: str, recipe: object, build: Callable[[], bytes]) -> bytes:
+    key = hashlib.sha256(repr((list(_with_headers(source).values()), recipe)).encode()).hexdigest()[:24]
+    cached = cache_folder("cuda") / f"{source.stem}-{key}{suffix}"
     with contextlib.suppress(OSError):
         return cached.read_bytes()
-    cubin = _compile(text, source.name, flags)
+    built = build()
     # A read-only home costs a build in every process, but no result.
     with contextlib.suppress(OSError):
         cached.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(cached, cubin)
-    return cubin
+        write_atomically(cached, built)
+    return built
+
+
+def _with_headers(source: Path) -> dict[Path, bytes]:
+    """The file and the user's own that it includes, directly or through one another."""
+    found = {source.resolve(): source.read_bytes()}
+    unread = [source]
+    while unread:
+        path = unread.pop()
+        for name in _INCLUDE.findall(found[path.resolve()]):
+            for header in (folder / os.fsdecode(name) for folder in (path.parent, source.parent)):
+                if header.is_file() and header.resolve() not in found:
+                    found[header.resolve()] = header.read_bytes()
+                    unread.append(header)
+    return found
 
 
 def _compile(text: bytes, name: str, flags: list[str]) -> bytes:

@@ -12,7 +12,7 @@ from kbench.units import size_text
 
 _TOOLKIT = "the CUDA toolkit (https://developer.nvidia.com/cuda-downloads) and put it on the PATH, or set CUDA_HOME"
 _TOOLS = {
-    "nvcc": f"Only impls that run nvcc or load_inline need it. For those, install {_TOOLKIT}.",
+    "nvcc": f"Only impls with C++ host code, such as `cub`, need it. For those, install {_TOOLKIT}.",
     "ncu": f"Optional, for hardware counters. Install Nsight Compute, or {_TOOLKIT}.",
     "compute-sanitizer": f"Only `kbench test --sanitize` needs it. {SANITIZER_SOURCE}",
 }
