@@ -26,7 +26,7 @@ from kbench.runner.fuzz import draw_cases
         ("run conv2", "Did you mean conv2d?"),
         ("list histgram", "Did you mean histogram?"),
         ("run conv2d --impl fft_tilde", "Did you mean fft_tiled"),
-        ("run conv2d histogram --impl cub", "Did you mean cub_cooperative?"),
+        ("run conv2d histogram --impl cub_coop", "Did you mean cub_cooperative?"),
         ("test conv2d --case kernel_size=3", "Did you mean kernelsize?"),
         ("run conv2d --constant weights", "Choose from: w, x"),
         ("run conv2d --impl gone.py", "gone.py: no such file"),
