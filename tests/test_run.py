@@ -16,7 +16,7 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 def test_without_a_gpu_it_says_so_runs_the_cpu_cases_and_saves_one_json_and_one_csv(tmp_path):
     done = kbench(tmp_path, "run", "conv2d", "--tag", "first", env=NO_GPU, code=0)
     assert "No GPU found" in done.stderr
-    assert "[12/12]" in done.stderr
+    assert "[14/14]" in done.stderr
     assert max(map(len, done.stdout.splitlines())) <= 80
     assert done.stdout.isascii()
     assert "\x1b" not in done.stdout
