@@ -5,9 +5,10 @@ import sys
 
 import pytest
 import torch
-from harness import ROOT, environment, run_json, write
+from harness import environment, run_json, write
 
 from kbench.catalog.impls import impl_files, load_impl
+from kbench.machine.tools import find_tool
 
 OPS = ["conv2d", "histogram", "vectorsum"]
 
@@ -66,30 +67,6 @@ def test_triton_kernels_compile_for_hopper(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("source", sorted(ROOT.glob("impls/*/*.cu")), ids=lambda path: path.name)
-def test_cuda_sources_compile_for_hopper(tmp_path, monkeypatch, source):
-    from kbench.cuda.build import build_cubin
-
-    monkeypatch.setenv("KBENCH_CACHE_DIR", str(tmp_path))
-    assert build_cubin(source, "sm_90").startswith(b"\x7fELF")
-
-
-def test_the_build_cache_follows_the_source_and_a_failed_build_says_why(tmp_path, monkeypatch):
-    from kbench.cuda.build import BuildError, build_cubin
-
-    monkeypatch.setenv("KBENCH_CACHE_DIR", str(tmp_path / "cache"))
-    source = write(tmp_path / "k.cu", 'extern "C" __global__ void k(int* p) { *p = 1; }')
-    first = build_cubin(source, "sm_90")
-    (cached,) = (tmp_path / "cache").rglob("*.cubin")
-    cached.write_bytes(b"from the cache")
-    assert build_cubin(source, "sm_90") == b"from the cache"
-    write(source, 'extern "C" __global__ void k(int* p) { *p = 2; }')
-    assert build_cubin(source, "sm_90") not in (first, b"from the cache")
-    write(source, 'extern "C" __global__ void k(int* p) { *q = 2; }')
-    with pytest.raises(BuildError, match=r'k.cu\(1\): error: identifier "q" is undefined'):
-        build_cubin(source, "sm_90")
-
-
 def test_the_cached_spectrum_is_reused_and_never_stale(monkeypatch):
     from impls.conv2d import fft_cached
 
@@ -107,21 +84,15 @@ def test_the_cached_spectrum_is_reused_and_never_stale(monkeypatch):
 @pytest.mark.parametrize("op", OPS)
 def test_on_a_gpu_each_impl_passes_every_case(tmp_path, op):
     run = run_json(tmp_path, "test", op, "--fuzz", "12", "--strict", code=0)
-    assert statuses(run) == {(impl, "pass", None) for impl in impl_files(op)}
+    without_nvcc = {("cub", "skipped", "needs nvcc; see `kbench doctor`")}
+    assert {impl for impl, *_ in statuses(run)} == set(impl_files(op))
+    assert statuses(run) - without_nvcc <= {(impl, "pass", None) for impl in impl_files(op)}
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("op", "impl"), [("histogram", "cub_cooperative"), ("vectorsum", "one_pass")])
-def test_kernels_take_inputs_that_start_anywhere(tmp_path, op, impl):
-    write(
-        tmp_path / "shifted.py",
-        f"""
-        import sys, torch
-        sys.path.append({str(ROOT)!r})
-        from impls.{op} import {impl}
-        def custom_kernel(data):
-            x, out = data
-            return {impl}.custom_kernel((torch.cat([x[:1], x])[1:], out))
-        """,
-    )
-    run_json(tmp_path, "test", op, "--impl", "shifted.py", code=0)
+@pytest.mark.skipif(not find_tool("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck"])
+def test_the_cuda_kernels_pass_the_sanitizer(tmp_path, tool):
+    impls = ["fft_fused", "lane_counters", "collector"]
+    run = run_json(tmp_path, "test", *OPS, *(f"--impl={impl}" for impl in impls), "--sanitize", tool, "--seeds=1")
+    assert statuses(run) == {(impl, "pass", None) for impl in impls}

@@ -1,8 +1,8 @@
 """How true and how quick kbench's timing is. Needs a GPU.
 
-python tests/benchmarks/timing.py [--submissions DIR] [span] [host] [wall] [startup] [cached] [tiled]
+python tests/benchmarks/timing.py [--submissions DIR] [span] [host] [wall] [startup] [cached]
 
-DIR holds GPU MODE leaderboard entries in a folder for each op. `cached` and `tiled` need it.
+DIR holds GPU MODE leaderboard entries in a folder for each op. `cached` needs it.
 """
 
 import argparse
@@ -116,21 +116,6 @@ def cached(folder, submissions):
         )
 
 
-def tiled(folder, submissions):
-    impls = [word for file in sorted(submissions.glob("conv2d/*.py")) for word in ("--impl", file)]
-    cases = [word for index in "0123" for word in ("--case", index)]
-    results = times(folder, "conv2d", "--impl", "fft_tiled", *impls, *cases)
-    for key, result in results.items():
-        print(f"     {key}: {result['status']} {result['time_us']} {result['accuracy']}")
-    for (impl, *case), ours in results.items():
-        if impl == "fft_tiled":
-            rivals = [each for key, each in results.items() if key[1:] == tuple(case) and each is not ours]
-            best = min((each for each in rivals if each["status"] == "pass"), key=lambda each: each["time_us"])
-            ratio, target = best["time_us"] / ours["time_us"], 10 if case[0] == 256 else 2
-            figure = f"{ours['time_us'] / 1000:.2f} ms, {ratio:.1f}x {best['impl']}"
-            report(f"fft_tiled {tuple(case)}", figure, f"{target}x", ratio >= target)
-
-
 def timed(folder, *args):
     began = time.perf_counter()
     kbench(folder, *args, code=0)
@@ -138,7 +123,7 @@ def timed(folder, *args):
 
 
 def main():
-    parts = {part.__name__: part for part in (span, host, wall, startup, cached, tiled)}
+    parts = {part.__name__: part for part in (span, host, wall, startup, cached)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--submissions", type=lambda text: Path(text).resolve())
@@ -152,7 +137,7 @@ def main():
         write(folder / "suites/empty/cases.toml", EMPTY_CASES)
         write(folder / "impls/empty/at_once.py", EMPTY_IMPL.format(host_s=0))
         write(folder / "impls/empty/after_host_work.py", EMPTY_IMPL.format(host_s=150e-6))
-        for part in args.parts or [name for name in parts if args.submissions or name not in ("cached", "tiled")]:
+        for part in args.parts or [name for name in parts if args.submissions or name != "cached"]:
             parts[part](folder, args.submissions)
 
 

@@ -1,0 +1,28 @@
+// The fragments' layout is that of mma.m16n8k8 in NVIDIA's PTX manual.
+static void mma_tf32(float (&d)[4], const float (&a)[4], const float (&b)[2]) {
+  struct Fragments { float a[4], b[2]; };
+  const auto tf32 = [](float value) { return __uint_as_float(__float_as_uint(value) & 0xffffe000u); };
+  const Fragments* lanes = gather(Fragments{{tf32(a[0]), tf32(a[1]), tf32(a[2]), tf32(a[3])}, {tf32(b[0]), tf32(b[1])}});
+  for (int i = 0; i < 4; ++i) {
+    const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2 + i % 2;
+    double sum = d[i];
+    for (int k = 0; k < 8; ++k) {
+      sum += double{lanes[4 * row + k % 4].a[i / 2 + k / 4 * 2]} * lanes[4 * column + k % 4].b[k / 4];
+    }
+    d[i] = sum;
+  }
+}
+
+// A copy lands only when it is waited for. An entry without a target stands for a commit.
+static std::vector<std::pair<float4*, float4>> copies[1024];
+static void copy_async(float4* target, const float4* source) { copies[threadIdx.x].emplace_back(target, *source); }
+static void commit_copies() { copies[threadIdx.x].emplace_back(); }
+
+template <int Pending>
+static void await_copies() {
+  auto& queue = copies[threadIdx.x];
+  while (std::count_if(queue.begin(), queue.end(), [](auto& copy) { return !copy.first; }) > Pending) {
+    if (queue.front().first) *queue.front().first = queue.front().second;
+    queue.erase(queue.begin());
+  }
+}

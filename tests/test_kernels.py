@@ -1,0 +1,184 @@
+"""The hand-written CUDA kernels, called directly: on the card where there is one, and in the emulator everywhere."""
+
+import importlib
+import shutil
+
+import emulator
+import pytest
+import torch
+
+from impls.conv2d import fft_fused
+from impls.histogram import lane_counters
+from impls.vectorsum import collector
+from kbench.machine.tools import find_tool
+
+gpu = pytest.mark.gpu
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=gpu)])
+def device(request, monkeypatch):
+    torch.manual_seed(0)
+    if request.param == "cpu":
+        if not shutil.which("g++"):
+            pytest.skip("the emulator needs g++")
+        for impl in (fft_fused, lane_counters, collector):
+            emulator.install(monkeypatch, impl)
+    return request.param
+
+
+def check_sum(impl, x):
+    assert impl.custom_kernel((x, x.new_full([1], torch.nan))) == x.sum(dtype=torch.float64)
+
+
+def check_histogram(impl, x):
+    expected = torch.bincount(x, minlength=256)
+    assert torch.equal(impl.custom_kernel((x, torch.full([256], -7, device=x.device))), expected)
+
+
+def small_integers(size, device):
+    """Their sums are exact in fp32, in any order."""
+    return torch.empty(size, device=device).random_(1, 4)
+
+
+def random_bytes(size, device):
+    return torch.empty(size, dtype=torch.uint8, device=device).random_()
+
+
+def check_conv(device, size, taps, channels, batch):
+    side = size - taps + 1
+    # One element in, so that nothing is aligned.
+    x = torch.randn(batch * channels * size**2 + 1, device=device)[1:].view(batch, channels, size, size)
+    w = torch.randn(channels**2 * taps**2 + 1, device=device)[1:].view(channels, channels, taps, taps)
+    fenced = torch.full([batch + 2, channels, side, side], torch.nan, device=device)
+    expected = torch.conv2d(x.cpu().double(), w.cpu().double())
+    error = fft_fused.custom_kernel((x, w, fenced[1:-1])).cpu() - expected
+    # Far inside the op's tolerance: leaving out any one of the split products costs 1e-4.
+    assert error.abs().max() < 3e-6 * channels**0.5 * taps
+    assert fenced[[0, -1]].isnan().all()
+
+
+@pytest.fixture
+def only_tile(monkeypatch):
+    def restrict(tile):
+        monkeypatch.setattr(fft_fused, "TILES", [tile])
+        monkeypatch.setattr(fft_fused, "choose_plan", fft_fused.choose_plan.__wrapped__)
+
+    return restrict
+
+
+@pytest.mark.parametrize("tile", fft_fused.TILES)
+def test_conv2d_with_every_tile(device, only_tile, tile):
+    only_tile(tile)
+    check_conv(device, tile + 3, 3, 3, 1)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 1, 1, 1), (8, 2, 67, 1), (55, 2, 9, 1), (23, 21, 3, 2), (17, 17, 2, 1)],
+    ids=["one value", "two blocks of filters", "a full block of tiles", "filters in pieces", "one output"],
+)
+def test_conv2d_at_the_edges_of_its_blocks(device, only_tile, shape):
+    only_tile(8)
+    check_conv(device, *shape)
+
+
+def test_conv2d_in_uneven_rounds_of_several_blocks(device, only_tile, monkeypatch):
+    only_tile(8)
+    monkeypatch.setattr(fft_fused, "ROUND_BYTES", 300_000)
+    check_conv(device, 50, 2, 2, 4)
+
+
+@gpu
+@pytest.mark.parametrize("wgmma", [False, True])
+def test_conv2d_with_every_count_of_steps(only_tile, monkeypatch, wgmma):
+    only_tile(8)
+    if not wgmma:
+        real, older = torch.cuda.get_device_properties, emulator.Card()
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda *card: real(*card) if card else older)
+    for steps in range(1, 9):
+        check_conv("cuda", 8, 2, 70, 8 * steps - 1)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_sums_and_histograms_of_inputs_that_start_and_end_anywhere(device, monkeypatch, wide):
+    for impl in (collector, lane_counters) if wide else ():
+        monkeypatch.setattr(impl, "NARROW_UNITS", 0)
+    for start, size in [(0, 1), (1, 2), (3, 4), (15, 17), (2, 2050), (0, 65536), (9, 400_003)]:
+        check_sum(collector, small_integers(start + size, device)[start:])
+        check_histogram(lane_counters, random_bytes(start + size, device)[start:])
+
+
+@gpu
+@pytest.mark.parametrize("name", ["histogram.cub_cooperative", "histogram.cub", "vectorsum.one_pass", "vectorsum.cub"])
+def test_the_other_kernels_take_inputs_that_start_anywhere(name):
+    impl = importlib.import_module(f"impls.{name}")
+    if impl.NEEDS == "nvcc" and not find_tool("nvcc"):
+        pytest.skip("needs nvcc")
+    check, draw = (check_sum, small_integers) if "sum" in name else (check_histogram, random_bytes)
+    for size in (3, 100_003):
+        check(impl, draw(size, "cuda")[1:])
+
+
+def test_what_a_broken_off_call_leaves_behind_does_not_reach_the_next(device):
+    stream = torch.cuda.current_stream()
+    # A sum of 1.0 in every slot, and two blocks yet to pass the gate, under the number of the call before.
+    collector._slots(stream).fill_(next(collector._calls) + 1 << 32 | 0x3F800000)
+    lane_counters._gate(stream).fill_(next(lane_counters._calls) << 32 | 2)
+    check_sum(collector, small_integers(2_000_003, device))
+    check_histogram(lane_counters, random_bytes(2_000_003, device))
+
+
+@gpu
+def test_a_cuda_graph_of_them_can_be_replayed_on_new_values():
+    x, values = small_integers(3_000_001, "cuda"), random_bytes(3_000_001, "cuda")
+    total, counts = x.new_empty(1), x.new_empty(256, dtype=torch.int64)
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    for recording in (torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream)):
+        torch.cuda.synchronize()
+        with recording:
+            collector.custom_kernel((x, total))
+            lane_counters.custom_kernel((values, counts))
+    for _ in range(50):
+        x.random_(1, 4), values.random_()
+        graph.replay()
+        assert total == x.sum(dtype=torch.float64)
+        assert torch.equal(counts, torch.bincount(values, minlength=256))
+
+
+@gpu
+def test_the_sum_has_the_same_bits_on_every_call():
+    x = torch.randn(13_107_203, device="cuda")
+    assert len(torch.stack([collector.custom_kernel((x, x.new_empty(1))) for _ in range(500)]).unique()) == 1
+
+
+@pytest.fixture
+def large_card():
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 30 << 30:
+        pytest.skip("needs 30 GiB of free memory")
+    yield
+    torch.cuda.empty_cache()
+
+
+@gpu
+@pytest.mark.usefixtures("large_card")
+def test_past_two_to_the_31_elements():
+    x = torch.zeros(2**31 + 2**20 + 3, device="cuda")
+    x[::1021], x[-5000:] = 1, 3
+    expected = sum(piece.sum(dtype=torch.float64) for piece in x.split(1 << 28))
+    for name in ["collector", "one_pass", "two_pass", *["cub"] * bool(find_tool("nvcc"))]:
+        assert importlib.import_module(f"impls.vectorsum.{name}").custom_kernel((x, x.new_empty(1))) == expected
+
+    # Nearly all are 0, so that one bin passes 2^32.
+    values = x.view(torch.uint8)[1:]
+    expected = sum(torch.bincount(piece[piece != 0], minlength=256) for piece in values.split(1 << 28))
+    expected[0] = len(values) - expected.sum()
+    for name in ["lane_counters", "cub_cooperative", *["cub"] * bool(find_tool("nvcc"))]:
+        counts = importlib.import_module(f"impls.histogram.{name}").custom_kernel((values, torch.ones_like(expected)))
+        assert torch.equal(counts, expected)
+
+    images, w = x[: 2049 * 2**20].normal_().view(2049, 16, 256, 256), torch.randn(16, 16, 1, 1, device="cuda")
+    out = fft_fused.custom_kernel((images, w, torch.empty_like(images)))
+    for index in (0, 1024, 2047, 2048):
+        expected = torch.conv2d(images[index].cpu().double(), w.cpu().double())
+        assert (out[index].cpu() - expected).abs().max() < 2e-5
