@@ -8,7 +8,9 @@ import torch
 from harness import environment, run_json, write
 
 from kbench.catalog.impls import impl_files, load_impl
+from kbench.catalog.ops import load_op
 from kbench.machine.tools import find_tool
+from kbench.records.schema import case_text
 
 OPS = ["conv2d", "histogram", "vectorsum"]
 
@@ -92,7 +94,9 @@ def test_on_a_gpu_each_impl_passes_every_case(tmp_path, op):
 @pytest.mark.gpu
 @pytest.mark.skipif(not find_tool("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck"])
-def test_the_cuda_kernels_pass_the_sanitizer(tmp_path, tool):
-    impls = ["fft_fused", "lane_counters", "collector"]
-    run = run_json(tmp_path, "test", *OPS, *(f"--impl={impl}" for impl in impls), "--sanitize", tool, "--seeds=1")
-    assert statuses(run) == {(impl, "pass", None) for impl in impls}
+@pytest.mark.parametrize(("op", "impl"), list(zip(OPS, ["fft_fused", "lane_counters", "collector"], strict=True)))
+def test_the_cuda_kernels_pass_the_sanitizer(tmp_path, op, impl, tool):
+    # The larger cases take minutes here, where the reference runs on the CPU. racecheck is slow on any of them.
+    cases = [*map(case_text, load_op(op).test), *([] if tool == "racecheck" else ["0"])]
+    flags = [f"--impl={impl}", *(f"--case={case}" for case in cases), "--seeds=1"]
+    assert statuses(run_json(tmp_path, "test", op, *flags, "--sanitize", tool)) == {(impl, "pass", None)}
