@@ -186,7 +186,7 @@ def test_the_advice_for_an_edited_impl_is_a_live_comparison_with_its_commit(tmp_
 
 
 def test_it_imports_no_torch(tmp_path):
-    reference = ROOT / "results/h100.json"
+    reference = ROOT / "tests/data/run-v1.json"
     command = [sys.executable, "-X", "importtime", "-m", "kbench", "compare", reference, reference]
     done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True, check=True)
     assert "Geometric mean +0.0%" in done.stdout
