@@ -1,4 +1,4 @@
-"""The hand-written CUDA kernels, called directly: on the card where there is one, and in the emulator everywhere."""
+"""The built-in CUDA kernels, called directly: on the card where there is one, and in the emulator everywhere."""
 
 import importlib
 import shutil

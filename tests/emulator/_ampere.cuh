@@ -2,7 +2,8 @@
 static void mma_tf32(float (&d)[4], const float (&a)[4], const float (&b)[2]) {
   struct Fragments { float a[4], b[2]; };
   const auto tf32 = [](float value) { return __uint_as_float(__float_as_uint(value) & 0xffffe000u); };
-  const Fragments* lanes = gather(Fragments{{tf32(a[0]), tf32(a[1]), tf32(a[2]), tf32(a[3])}, {tf32(b[0]), tf32(b[1])}});
+  const Fragments own{{tf32(a[0]), tf32(a[1]), tf32(a[2]), tf32(a[3])}, {tf32(b[0]), tf32(b[1])}};
+  const Fragments* lanes = gather(own);
   for (int i = 0; i < 4; ++i) {
     const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2 + i % 2;
     double sum = d[i];
