@@ -65,7 +65,7 @@ def test_a_stopped_run_keeps_its_results_and_is_resumed(tmp_path, number, code):
 
 def test_resuming_is_refused_when_the_source_the_method_or_the_card_differs(tmp_path):
     interrupted(tmp_path, signal.SIGINT)
-    path = store.find("latest", tmp_path / "results", pytest.fail)
+    path, _ = store.open_run("latest", tmp_path / "results", pytest.fail)
     saved, source = path.read_text(), (tmp_path / "k.py").read_text()
 
     def refusal(*flags):

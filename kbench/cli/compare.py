@@ -95,7 +95,7 @@ def _is_live(a: str, b: str | None, out: Path) -> bool:
 
     def is_run(name: str) -> bool:
         try:
-            return name == "latest" or name.endswith((".json", ".csv")) or bool(store.find(name, out, lambda _: None))
+            return name == "latest" or name.endswith((".json", ".csv")) or bool(store.find(name, out))
         except UserError:
             return False
 

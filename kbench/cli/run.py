@@ -46,8 +46,8 @@ def command(
         for name in options.given(context, sorted(context.params.keys() - _GOES_WITH_RESUME)):
             given = "a target" if name == "targets" else f"--{name}"
             raise UserError(f"--resume keeps the run's own selection and method, so it cannot go with {given}")
-        path = store.find(resume, out, output.say)
-        watch_and_report(lambda watcher: resume_run(path, device, watcher), run_report(as_json=as_json))
+        path, run = store.open_run(resume, out, output.say)
+        watch_and_report(lambda watcher: resume_run(run, path, device, watcher), run_report(as_json=as_json))
 
     selections = select(options.targets(targets), impl or [], case or [])
     settings = Settings(options.seed(seed), seeds, processes, options.seconds("--timeout", timeout), strict)

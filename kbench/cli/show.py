@@ -23,7 +23,7 @@ def command(
     from kbench.render.rows import provenance
     from kbench.render.terminal import run_text
 
-    run = store.load(store.find(name, out, output.say))
+    _, run = store.open_run(name, out, output.say)
     if as_json or form == "json":
         output.emit(run_json(run).decode())
     elif form == "csv":

@@ -22,8 +22,7 @@ def timed_run(name: str, out: Path) -> Run:
         for _, run in store.newest_first(out, output.say):
             if run.kind != "test":
                 return run
-    path = store.find(name, out, lambda _: None)
-    run = store.load(path)
+    path, run = store.open_run(name, out, lambda _: None)
     if run.kind == "test":
         raise UserError(f"{path}: a run of `kbench test` has no times to compare")
     return run

@@ -92,8 +92,16 @@ def newest_first(folder: Path, warn: Callable[[str], None]) -> Iterator[tuple[Pa
             warn(f"Passing over {error}")
 
 
-def find(name: str, folder: Path, warn: Callable[[str], None]) -> Path:
-    """Resolve a file, `latest`, a tag, a run id or the start of one."""
+def open_run(name: str, folder: Path, warn: Callable[[str], None]) -> tuple[Path, Run]:
+    """`latest` is the newest run that loads. Any other name is resolved by `find`."""
+    if name == "latest" and not is_file(Path(name)) and (latest := next(newest_first(folder, warn), None)):
+        return latest
+    path = find(name, folder)
+    return path, load(path)
+
+
+def find(name: str, folder: Path) -> Path:
+    """Resolve a file, a tag, a run id or the start of one."""
     path = Path(name)
     if path.suffix.lower() == ".csv" and is_file(path):
         if not is_file(path.with_suffix(".json")):
@@ -101,8 +109,6 @@ def find(name: str, folder: Path, warn: Callable[[str], None]) -> Path:
         return path.with_suffix(".json")
     if is_file(path):
         return path
-    if name == "latest" and (latest := next(newest_first(folder, warn), None)):
-        return latest[0]
     known = [(stored, entry) for stored, entry in entries(folder) if entry and name != "latest"]
     for stored, entry in known:
         if name in (entry.tag, entry.id):

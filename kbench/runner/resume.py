@@ -17,8 +17,7 @@ from kbench.runner.run import Observer, Order, carry_out, open_site
 _MUST_MATCH = ("device", "uuid", "driver", "cuda", "torch", "triton", "kbench")
 
 
-def resume_run(path: Path, device: str, observer: Observer) -> None:
-    run = store.load(path)
+def resume_run(run: Run, path: Path, device: str, observer: Observer) -> None:
     if run.kind != "run" or not run.jobs:
         raise UserError(f"{path}: only a run that `kbench run` started can be resumed")
     if run.complete:
