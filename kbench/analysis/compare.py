@@ -58,40 +58,26 @@ def _compare(a: Run, b: Run, terms: Terms, drift: Drift | None, labels: tuple[st
     shown = [each for each in matches if any(result and result.status != "skipped" for result in (each.a, each.b))]
     environment = explain.environment_differences(a.environment, b.environment)
     clock = intervals.HOST_CLOCK if a.environment.device_type == "cpu" else intervals.GPU_CLOCK
+    forced = terms.force and not explain.on_cpu_and_gpu(a, b)
     rows, timed, hindrances = [], [], {}
     for each in shown:
         found = explain.obstacles(a, b, each.a, each.b)
         hindrances.update(dict.fromkeys(found))
-        row = _by_status(each, found if not terms.force or explain.on_cpu_and_gpu(a, b) else [], terms)
+        row = _by_status(each, [] if forced else found, terms)
         rows.append(row)
-        old, new = (
-            intervals.side(result) if result and result.status == "pass" else None for result in (each.a, each.b)
-        )
-        row.a_us, row.b_us = (round(one.time_us, 3) if one else None for one in (old, new))
-        row.a_processes, row.b_processes = (len(one.logs) if one else None for one in (old, new))
-        if row.verdict == "inconclusive":
-            row.change_pct = _percent(math.log(new.time_us / old.time_us)) if old and new else None
-            evidence = (intervals.unpaired if drift else intervals.paired)(old, new, clock) if old and new else None
-            if evidence:
-                timed.append((row, each, evidence))
-            else:
-                row.notes.append("a verdict needs times from two or more processes on each side")
+        if evidence := _add_times(row, each, clock, live=drift is None):
+            timed.append((row, evidence, row_drift(drift, each.a, each.b) if drift and each.a and each.b else 0.0))
 
     # A live table counts the rows that it set out to measure, so that the bar is the same at every look.
     size = len(timed) if drift else max(len(timed), sum(len(job.cases) for job in b.jobs))
-    drifts = [row_drift(drift, each.a, each.b) if drift and each.a and each.b else 0.0 for _, each, _ in timed]
-    clear = intervals.clear_rows([(evidence, own) for (*_, evidence), own in zip(timed, drifts, strict=True)], size)
-    for index, (row, _, evidence) in enumerate(timed):
+    clear = intervals.clear_rows([(evidence, own_drift) for _, evidence, own_drift in timed], size)
+    for index, (row, evidence, own_drift) in enumerate(timed):
         margin = max(terms.threshold, clock.floor_us / (row.a_us or math.inf))
-        _decide(row, evidence, intervals.half_width(evidence, drifts[index]), margin, clear=index in clear)
+        _decide(row, evidence, intervals.half_width(evidence, own_drift), margin, clear=index in clear)
     for row, each in zip(rows, shown, strict=True):
-        if each.a and each.b and row.verdict != "incomparable":
-            changed = row.verdict in ("slower", "faster") or each.a.status != each.b.status
-            row.notes += (
-                explain.reasons(each.a, each.b, environment) if changed else explain.memory_difference(each.a, each.b)
-            )
+        row.notes += _what_else_differs(row, each, environment)
 
-    counts, logs = Counter(row.verdict for row in rows), [evidence.change for *_, evidence in timed]
+    counts, logs = Counter(row.verdict for row in rows), [evidence.change for _, evidence, _ in timed]
     unfinished = [f"{name} is incomplete" for name, run in (("A", a), ("B", b)) if not run.complete]
     differences = [*environment, *explain.commit_difference(a.environment, b.environment), *hindrances, *unfinished]
     return Comparison(
@@ -133,6 +119,29 @@ def _by_status(each: Match, obstacles: list[str], terms: Terms) -> Row:
         row.notes.append(f"B is in doubt: {', '.join(doubts)}")
         row.fails |= terms.strict
     return row
+
+
+def _add_times(row: Row, each: Match, clock: intervals.Clock, *, live: bool) -> Evidence | None:
+    """Fill in each side's time, and give the evidence where the times are what decides the row."""
+    old, new = (intervals.side(result) if result and result.status == "pass" else None for result in (each.a, each.b))
+    row.a_us, row.b_us = (round(one.time_us, 3) if one else None for one in (old, new))
+    row.a_processes, row.b_processes = (len(one.logs) if one else None for one in (old, new))
+    if row.verdict != "inconclusive":
+        return None
+    if old and new:
+        row.change_pct = _percent(math.log(new.time_us / old.time_us))
+        if evidence := (intervals.paired if live else intervals.unpaired)(old, new, clock):
+            return evidence
+    row.notes.append("a verdict needs times from two or more processes on each side")
+    return None
+
+
+def _what_else_differs(row: Row, each: Match, environment: list[str]) -> list[str]:
+    if not (each.a and each.b) or row.verdict == "incomparable":
+        return []
+    if row.verdict in ("slower", "faster") or each.a.status != each.b.status:
+        return explain.reasons(each.a, each.b, environment)
+    return explain.memory_difference(each.a, each.b)
 
 
 def _decide(row: Row, evidence: Evidence, reach: float, margin: float, *, clear: bool) -> None:
