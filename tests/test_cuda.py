@@ -51,12 +51,15 @@ def test_the_cub_baselines_compile_for_hopper(name):
         assert path.read_bytes().startswith(b"\x7fELF")
 
 
-def test_the_cache_follows_the_source_its_headers_and_the_defines(tmp_path, cache):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_cache_follows_the_source_its_headers_and_the_defines(tmp_path, cache, encoding):
     source = tmp_path / "k.cu"
-    source.write_bytes(b'\xef\xbb\xbf#include "inc/a.h"\r\nextern "C" __global__ void k(int* p) { *p = A + N; }\r\n')
+    source.write_bytes(
+        '#include "inc/a.h"\r\nextern "C" __global__ void k(int* p) { *p = A + N; }\r\n'.encode(encoding)
+    )
     write(tmp_path / "inc/a.h", '#include "../b.hpp"')
     write(tmp_path / "b.hpp", "#define A 1")
-    build_cubin(source, "sm_90", ["-DN=1"])
+    assert b".text.k" in build_cubin(source, "sm_90", ["-DN=1"])
     (cached,) = cache.rglob("*.cubin")
     cached.write_bytes(b"from the cache")
     assert build_cubin(source, "sm_90", ["-DN=1"]) == b"from the cache"

@@ -1,6 +1,5 @@
 """Compile CUDA C++, and keep the result on disk."""
 
-import codecs
 import contextlib
 import hashlib
 import os
@@ -17,6 +16,7 @@ from cuda.bindings import nvrtc
 from kbench.machine.cache import cache_folder
 from kbench.machine.tools import find_tool, tool_version, toolkit_folders
 from kbench.records.atomic import write_atomically
+from kbench.text import as_utf8
 
 _INCLUDE = re.compile(rb'#\s*include\s*["<]([^">\n]+)')
 
@@ -32,12 +32,7 @@ def build_cubin(source: Path, arch: str, options: Sequence[str] = ()) -> bytes:
     flags += [f"--include-path={folder}" for folder in (source.parent, *includes)]
     versions = [folder / "cuda/std/__cccl/version.h" for folder in includes]
     recipe = (flags, _call(nvrtc.nvrtcVersion), [path.read_bytes() for path in versions if path.is_file()])
-    return _cached(
-        source,
-        ".cubin",
-        recipe,
-        lambda: _compile(source.read_bytes().removeprefix(codecs.BOM_UTF8), source.name, flags),
-    )
+    return _cached(source, ".cubin", recipe, lambda: _compile(as_utf8(source.read_bytes()), source.name, flags))
 
 
 @contextlib.contextmanager
@@ -84,7 +79,7 @@ def _with_headers(source: Path) -> dict[Path, bytes]:
     unread = [source]
     while unread:
         path = unread.pop()
-        for name in _INCLUDE.findall(found[path.resolve()]):
+        for name in _INCLUDE.findall(as_utf8(found[path.resolve()])):
             for header in (folder / os.fsdecode(name) for folder in (path.parent, source.parent)):
                 if header.is_file() and header.resolve() not in found:
                     found[header.resolve()] = header.read_bytes()
