@@ -12,12 +12,14 @@ import os
 import shutil
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).resolve().parents[1])]
+sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).resolve().parents[2])]
 from harness import ROOT, run_json, write
 from timing import report
+
+from kbench.catalog.ops import load_op
+from kbench.records.schema import case_text
 
 FASTEST = {"conv2d": "fft_fused", "histogram": "lane_counters", "vectorsum": "collector"}
 # Times the best entry's speed, for each benchmark case.
@@ -53,10 +55,6 @@ READ_IMPL = """
 """
 
 
-def benchmark_cases(op):
-    return tomllib.loads((ROOT / f"suites/{op}/cases.toml").read_text())["benchmark"]
-
-
 def input_bytes(op, case):
     return case["size"] * (4 if op == "vectorsum" else 1)
 
@@ -76,7 +74,7 @@ def field(_, submissions):
     folder = ROOT / "build/field"
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(submissions, folder / "impls")
-    sizes = sorted({input_bytes(op, case) for op in ABOVE_READ_US for case in benchmark_cases(op)})
+    sizes = sorted({input_bytes(op, case) for op in ABOVE_READ_US for case in load_op(op).benchmark})
     listed = ", ".join(f"{{size = {size}}}" for size in sizes)
     write(folder / "suites/read/op.py", READ_OP)
     write(folder / "suites/read/cases.toml", f'inputs = ["x"]\nbenchmark = [{listed}]\nparams.size = {{default = 16}}')
@@ -84,7 +82,7 @@ def field(_, submissions):
     for threads in (256, 1024):
         write(folder / f"impls/read/blocks_of_{threads}.py", READ_IMPL.format(threads=threads))
     shutil.copy(Path(__file__).with_name("read.cu"), folder / "impls/read")
-    tables = [f"[ops.{op}]\ncases = {list(range(len(benchmark_cases(op))))}\n" for op in FASTEST]
+    tables = [f"[ops.{op}]\ncases = {list(range(len(load_op(op).benchmark)))}\n" for op in FASTEST]
     write(folder / "field.toml", "".join([*tables, "[ops.read]\n"]))
     judge(run_json(folder, "run", "field.toml", "--tag", "h100"))
 
@@ -97,7 +95,7 @@ def judge(run):
         if each["status"] != "pass":
             print(f"     {each['op']} {each['impl']} {each['case']}: {each['status']}")
     for op, name in FASTEST.items():
-        for index, case in enumerate(benchmark_cases(op)):
+        for index, case in enumerate(load_op(op).benchmark):
             rows = {each["impl"]: each for each in passed if (each["op"], each["case"]) == (op, case)}
             times = {impl: each["time_us"] for impl, each in rows.items()}
             what, rival = f"{op} {tuple(case.values())}", min(times.keys() - {name}, key=times.get)
@@ -124,13 +122,12 @@ def judge_conv(rows, index, best_entry_us):
 def nearby(folder, _):
     tables = []
     for op, shapes in NEARBY.items():
-        usual = benchmark_cases(op)
+        usual = load_op(op).benchmark
         cases = [*usual, *(dict(zip(usual[0], shape, strict=True)) for shape in shapes)]
-        texts = [",".join(f"{name}={value}" for name, value in case.items()) for case in cases]
-        tables.append(f"[ops.{op}]\nimpls = ['{FASTEST[op]}']\ncases = {texts}\n")
+        tables.append(f"[ops.{op}]\nimpls = ['{FASTEST[op]}']\ncases = {list(map(case_text, cases))}\n")
     results = run_json(folder, "run", write(folder / "nearby.toml", "".join(tables)), code=0)["results"]
     for each in sorted(results, key=lambda each: (each["op"], each["work_flops"] or each["work_bytes"])):
-        kind = "benchmark" if each["case"] in benchmark_cases(each["op"]) else "nearby"
+        kind = "benchmark" if each["case"] in load_op(each["op"]).benchmark else "nearby"
         print(f"{each['op']} {tuple(each['case'].values())}, {kind}: {each['time_us']:.1f} us", flush=True)
 
 
