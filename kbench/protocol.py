@@ -5,11 +5,13 @@ import mmap
 import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from kbench.records.limits import Limits
+from kbench.records.profile import Energy, Trace
 from kbench.records.schema import Accuracy, Case, Environment, Finding, Method, Process, Status, Telemetry
 from kbench.text import encodable
 
@@ -64,6 +66,35 @@ class Time(Struct, tag=True):
     count: int | None = None
 
 
+class TraceCalls(Struct, tag=True):
+    case: Case
+    calls: int
+
+
+class Inspect(Struct, tag=True):
+    """Find the host's time for a call, and its kernels' local memory."""
+
+    case: Case
+
+
+class Meter(Struct, tag=True):
+    case: Case
+    gpu: str
+
+
+class Expose(Struct, tag=True):
+    """Make one call for the profiler that started this worker."""
+
+    case: Case
+
+
+class MeasureLimits(Struct, tag=True):
+    gpu: str
+    method: Method
+    # With "nothing" the worker only gets ready.
+    parts: Literal["nothing", "memory", "all"]
+
+
 class Release(Struct, tag=True):
     """Give the current case's memory back."""
 
@@ -85,6 +116,9 @@ class Checked(Struct, tag=True):
     peak_memory_bytes: int | None
     work_bytes: int | None
     work_flops: int | None
+    output_bytes: int
+    # The widest floating-point type among the inputs, as the limits name it.
+    arithmetic: str | None
 
 
 class Timed(Struct, tag=True):
@@ -92,6 +126,25 @@ class Timed(Struct, tag=True):
     accuracy: Accuracy
     findings: list[Finding]
     telemetry: Telemetry | None
+
+
+class Traced(Struct, tag=True):
+    trace: Trace | None
+    problem: str | None = None
+
+
+class Inspected(Struct, tag=True):
+    host_us: float
+    local_bytes: dict[str, int]
+
+
+class Metered(Struct, tag=True):
+    energy: Energy | None
+    problem: str | None = None
+
+
+class Gauged(Struct, tag=True):
+    limits: Limits
 
 
 class Done(Struct, tag=True):
@@ -110,8 +163,9 @@ class Unusable(Struct, tag=True):
     message: str
 
 
-Request = Describe | Load | Rehearse | Check | Audit | Time | Release
-Reply = Described | Loaded | Checked | Timed | Done | Failed | Unusable
+CaseRequest = Rehearse | Check | Audit | Time | TraceCalls | Inspect | Meter | Expose
+Request = Describe | MeasureLimits | Load | CaseRequest | Release
+Reply = Described | Gauged | Loaded | Checked | Timed | Traced | Inspected | Metered | Done | Failed | Unusable
 
 
 class Rejected(Exception):

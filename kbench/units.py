@@ -27,6 +27,20 @@ def size_text(size: int | None) -> str:
     return f"{size} B"
 
 
+def energy_text(joules: float) -> str:
+    scale, unit = next((each for each in ((1, "J"), (1e-3, "mJ")) if abs(joules) >= each[0] * 0.9995), (1e-6, "uJ"))
+    return f"{figure(joules / scale)} {unit}"
+
+
+def shape_text(shape: tuple[int, ...] | None) -> str:
+    """A grid or a block, without the ones at its end."""
+    return "x".join(map(str, shape)).removesuffix("x1").removesuffix("x1") if shape else "-"
+
+
+def percent_text(percent: float | None) -> str:
+    return "-" if percent is None else f"{percent:.0f}%" if percent >= 0.95 or not percent else f"{percent:.1f}%"
+
+
 def error_text(error: float | None) -> str:
     if error is None:
         return "-"

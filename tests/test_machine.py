@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import msgspec
-import pytest
 from harness import ROOT, environment, kbench, run_json, write
 
 from kbench import __version__
@@ -21,15 +20,6 @@ from kbench.machine import nvml
 uuid = sys.argv[1]
 print(msgspec.json.encode([merge_telemetry([nvml.read_clock(uuid), nvml.read_state(uuid)]), nvml.allows_one_process(uuid)]).decode())
 """  # noqa: E501
-
-
-@pytest.fixture(scope="module")
-def fake_nvml(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("nvml")
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", ROOT / "tests/data/fake_nvml.c", "-o", folder / "libnvidia-ml.so.1"], check=True
-    )
-    return {"LD_LIBRARY_PATH": str(folder)}
 
 
 def read(uuid, env):

@@ -1,7 +1,9 @@
 """What differs between two sides, apart from their times."""
 
+from kbench.analysis.trace import time_by_name
+from kbench.records.profile import Launch
 from kbench.records.schema import Environment, Result, Run, Telemetry, commit_text, method_text
-from kbench.units import size_text
+from kbench.units import shape_text, size_text, time_text
 
 _ENVIRONMENT = {
     "device": "device",
@@ -18,6 +20,10 @@ _TELLING_FINDINGS = ("host-sync", "gpu-shared")
 _CLOCK_SHARE = 0.01
 _MEMORY_SHARE = 0.01
 _MEMORY_BYTES = 4096
+# A kernel's time is from one traced call, so less than these may be chance.
+_KERNEL_SHARE = 0.015
+_KERNEL_US = 0.3
+_MAX_KERNELS = 4
 
 
 def environment_differences(a: Environment, b: Environment) -> list[str]:
@@ -50,6 +56,8 @@ def obstacles(a: Run, b: Run, old: Result | None, new: Result | None) -> list[st
 
 def reasons(old: Result, new: Result, environment: list[str]) -> list[str]:
     found = ["the impl's source changed"] if old.impl_hash != new.impl_hash else []
+    if old.kernels is not None and new.kernels is not None:
+        found += _kernel_differences(old.kernels, new.kernels)
     if old.telemetry and new.telemetry:
         found += _card_differences(old.telemetry, new.telemetry)
     found += environment
@@ -69,6 +77,35 @@ def memory_difference(old: Result, new: Result) -> list[str]:
     if before is None or after is None or abs(after - before) < max(_MEMORY_BYTES, _MEMORY_SHARE * before):
         return []
     return [_change("peak memory", size_text(before), size_text(after))]
+
+
+def _kernel_differences(a: list[Launch], b: list[Launch]) -> list[str]:
+    """The kernels that changed, those that moved the time most first."""
+    old, new = time_by_name(a), time_by_name(b)
+    found = []
+    for name in sorted({**old, **new}, key=lambda name: -abs(new.get(name, 0) - old.get(name, 0))):
+        if name not in old or name not in new:
+            found.append(f"{name} {'appeared' if name in new else 'went'} ({time_text(new.get(name, old.get(name)))})")
+            continue
+        before, after = (_traits([each for each in side if each.name == name]) for side in (a, b))
+        changes = [_change(label, before[label], after[label]) for label in before if before[label] != after[label]]
+        if abs(new[name] - old[name]) > max(_KERNEL_US, _KERNEL_SHARE * old[name]):
+            verb = "grew" if new[name] > old[name] else "shrank"
+            changes.insert(0, _change(verb, time_text(old[name]), time_text(new[name])))
+        found += [f"{name} {', '.join(changes)}"] if changes else []
+    rest = len(found) - _MAX_KERNELS
+    return found[:_MAX_KERNELS] + [f"and {rest} more of the kernels changed"] * (rest > 0)
+
+
+def _traits(launches: list[Launch]) -> dict[str, str]:
+    columns = {
+        "registers": [str(each.registers) for each in launches],
+        "grid": [shape_text(each.grid) for each in launches],
+        "block": [shape_text(each.block) for each in launches],
+        "shared memory": [size_text(each.shared_bytes) for each in launches],
+        "launches": [str(sum(each.count for each in launches))],
+    }
+    return {label: "/".join(dict.fromkeys(values)) for label, values in columns.items()}
 
 
 def _card_differences(a: Telemetry, b: Telemetry) -> list[str]:

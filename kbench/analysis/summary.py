@@ -26,6 +26,12 @@ def median_error(samples: Sequence[float]) -> float:
     return math.inf if share is None else _MEDIAN_ERROR * 2 * share / _IQR / math.sqrt(len(samples))
 
 
+def middle_mean(values: Sequence[float]) -> float:
+    """Without the lowest and the highest fifth. Unlike a median it does not move in the timer's steps."""
+    cut = len(values) // 5
+    return round(statistics.fmean(sorted(values)[cut : len(values) - cut]), 3)
+
+
 def mean_error(samples: Sequence[float]) -> float:
     return statistics.stdev(samples) / math.sqrt(len(samples)) / statistics.fmean(samples)
 

@@ -15,16 +15,16 @@ _NATIVE = {".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".ptx"}
 
 
 def impl_hash(path: Path) -> str:
-    return _digest(_sources(path).values())
+    return _digest(sources(path).values())
 
 
 def op_hash(op: Op) -> str:
     """Comments and the case lists are left out: changing them must not part a run from its predecessors."""
-    sources = (_without_comments(text) if path.suffix == ".py" else text for path, text in _sources(op.path).items())
-    return _digest([*sources, " ".join(op.inputs).encode(), *map(str.encode, op.in_place)])
+    texts = (_without_comments(text) if path.suffix == ".py" else text for path, text in sources(op.path).items())
+    return _digest([*texts, " ".join(op.inputs).encode(), *map(str.encode, op.in_place)])
 
 
-def _sources(path: Path) -> dict[Path, bytes]:
+def sources(path: Path) -> dict[Path, bytes]:
     """The file, and the helpers and native sources beside it that it names, directly or through one another."""
     try:
         beside = sorted(other for other in path.parent.iterdir() if other != path and other.is_file())

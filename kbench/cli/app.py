@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from kbench import __version__
-from kbench.cli import compare, doctor, listing, run, show, test
+from kbench.cli import compare, doctor, listing, profile, run, show, test
 
 app = typer.Typer(
     help="Check GPU kernels against a reference, and time them in a way you can believe.",
@@ -20,6 +20,7 @@ app.command("test")(test.command)
 app.command("list")(listing.command)
 app.command("show")(show.command)
 app.command("compare")(compare.command)
+app.command("profile")(profile.command)
 app.command("doctor")(doctor.command)
 
 

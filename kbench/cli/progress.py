@@ -14,6 +14,7 @@ from kbench.cli import options, output
 from kbench.records import store
 from kbench.records.encode import run_json
 from kbench.records.schema import Case, Job, Result, Run, case_text
+from kbench.render.profile import profile_text
 from kbench.render.terminal import run_text
 from kbench.text import printable
 from kbench.units import time_text
@@ -88,16 +89,20 @@ def watch_and_report(work: Callable[[Watcher], None], report: Callable[[Run], in
 
 def run_report(*, as_json: bool) -> Callable[[Run], int]:
     def report(run: Run) -> int:
-        output.emit(run_json(run).decode() if as_json else run_text(run, output.width(), colour=output.colour()))
+        output.emit(run_json(run).decode() if as_json else terminal_text(run))
         return exit_code(run)
 
     return report
 
 
+def terminal_text(run: Run) -> str:
+    return (profile_text if run.kind == "profile" else run_text)(run, output.width(), colour=output.colour())
+
+
 def _say_where(run: Run, path: Path) -> None:
     output.say(f"Saved {path} and .csv")
     logs = path.parent / "logs" / run.id
-    if logs.is_dir() and not any(result.log for result in run.results):
+    if any(logs.glob("*.log")) and not any(result.log for result in run.results):
         output.say(f"What the impls printed is in {logs}")
     if not run.complete and run.kind == "run":
         name = run.id if path.parent == options.RESULTS else str(path)

@@ -18,10 +18,10 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Print a saved run."""
+    from kbench.cli.progress import terminal_text
     from kbench.render.layout import paragraph
     from kbench.render.markdown import run_markdown
     from kbench.render.rows import provenance
-    from kbench.render.terminal import run_text
 
     _, run = store.open_run(name, out, output.say)
     if as_json or form == "json":
@@ -31,5 +31,4 @@ def command(
     elif form == "markdown":
         output.emit(run_markdown(run))
     else:
-        text = run_text(run, output.width(), colour=output.colour())
-        output.emit("\n".join([text, *paragraph(provenance(run), output.width())]))
+        output.emit("\n".join([terminal_text(run), *paragraph(provenance(run), output.width())]))

@@ -6,14 +6,14 @@ import platform
 from msgspec import Struct
 
 from kbench.machine import nvml
-from kbench.machine.tools import SANITIZER_SOURCE, find_tool, tool_version
+from kbench.machine.tools import NCU_SOURCE, SANITIZER_SOURCE, find_tool, tool_version
 from kbench.records.schema import Environment
 from kbench.units import size_text
 
 _TOOLKIT = "the CUDA toolkit (https://developer.nvidia.com/cuda-downloads) and put it on the PATH, or set CUDA_HOME"
 _TOOLS = {
     "nvcc": f"Only impls with C++ host code, such as `cub`, need it. For those, install {_TOOLKIT}.",
-    "ncu": f"Optional, for hardware counters. Install Nsight Compute, or {_TOOLKIT}.",
+    "ncu": f"Only `kbench profile --ncu` needs it. {NCU_SOURCE}",
     "compute-sanitizer": f"Only `kbench test --sanitize` needs it. {SANITIZER_SOURCE}",
 }
 

@@ -79,6 +79,17 @@ def read_state(uuid: str) -> Telemetry:
     )
 
 
+def energy_j(uuid: str) -> float | None:
+    """What the card has used since the driver was loaded."""
+    millijoules = _ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, _handle(uuid))
+    return None if millijoules is None else millijoules / 1000
+
+
+def power_limit_w(uuid: str) -> float | None:
+    milliwatts = _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, _handle(uuid))
+    return None if milliwatts is None else milliwatts / 1000
+
+
 @functools.cache
 def _handle(uuid: str) -> Any:
     # CUDA and NVML number the cards differently, so an index could name another card.

@@ -10,6 +10,10 @@ SANITIZER_SOURCE = (
     "It comes with the CUDA toolkit (https://developer.nvidia.com/cuda-downloads), or alone as the package "
     "cuda-sanitizer-api on conda-forge. Put it on the PATH, or set CUDA_HOME."
 )
+NCU_SOURCE = (
+    "Install Nsight Compute (https://developer.nvidia.com/nsight-compute), which the CUDA toolkit includes. "
+    "Put it on the PATH, or set CUDA_HOME."
+)
 
 
 def toolkit_folders() -> list[Path]:

@@ -18,6 +18,7 @@ _COLUMNS = (
     *_ERRORS,
     *Telemetry.__struct_fields__,
     *("findings", "message", "impl_hash", "op_hash"),
+    *("kernel_time_us", "launches", "limit", "limit_share_pct", "less_arithmetic"),
 )
 
 
@@ -51,7 +52,7 @@ def _one_line(value: object) -> bytes:
 
 def _row(run: Run, result: Result) -> list[object]:
     method: Method | None = result.method
-    accuracy = result.accuracy or Accuracy(0, None, None, None)
+    accuracy, limit = result.accuracy or Accuracy(0, None, None, None), result.limit
     return [
         *(run.id, run.environment.device, result.op, result.impl, case_text(result.case), result.role, result.status),
         *((method.name, method.cache, method.constant) if method else (None, None, None)),
@@ -60,6 +61,8 @@ def _row(run: Run, result: Result) -> list[object]:
         *(getattr(accuracy, name) for name in _ERRORS),
         *msgspec.structs.astuple(result.telemetry or Telemetry()),
         *(tuple(finding.code for finding in result.findings), result.message, result.impl_hash, result.op_hash),
+        *(result.kernel_time_us, None if result.kernels is None else sum(each.count for each in result.kernels)),
+        *((limit.name, limit.share_pct, limit.less_arithmetic) if limit else (None, None, None)),
     ]
 
 

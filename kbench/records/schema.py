@@ -5,6 +5,9 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from kbench.records.limits import Bound, Limits
+from kbench.records.profile import Launch, Profile
+
 SCHEMA = 1
 
 WORKING_TREE = "the working tree"
@@ -77,6 +80,12 @@ class Result(Struct, kw_only=True):
     work_bytes: int | None = None
     work_flops: int | None = None
     peak_memory_bytes: int | None = None
+    limit: Bound | None = None
+    kernel_time_us: float | None = None
+    kernels: list[Launch] | None = None
+    # Why those two are null for a result that has a time.
+    kernels_problem: str | None = None
+    profile: Profile | None = None
     telemetry: Telemetry | None = None
     torch_flags: dict[str, str] = {}
     log: str | None = None
@@ -111,6 +120,8 @@ class Settings(Struct, frozen=True):
     strict: bool = False
     sanitizer: str | None = None
     budget_s: float | None = None
+    ncu: bool = False
+    energy: bool = False
 
 
 class Job(Struct):
@@ -153,6 +164,7 @@ class Run(Struct, kw_only=True):
     command: list[str] = []
     settings: Settings = field(default_factory=Settings)
     environment: Environment
+    limits: Limits | None = None
     baselines: dict[str, str] = {}
     # Ops for which every impl found was asked for, with their cases. An impl that is absent from these has gone.
     whole_ops: dict[str, list[Case]] = {}

@@ -37,6 +37,20 @@ def fitted(rows: Rows, alignment: str, width: int, name_column: int) -> list[str
     return aligned(short, alignment, 1) if apart else lines
 
 
+def side_by_side(rows: Rows, width: int) -> list[str]:
+    """Labels down the left and a column for each subject. Columns that do not fit go into a table below."""
+
+    def lines(columns: Sequence[int]) -> list[str]:
+        return aligned([[row[0], *(row[index] for index in columns)] for row in rows], "l" + "r" * len(columns))
+
+    blocks: list[list[int]] = [[]]
+    for index in range(1, len(rows[0])):
+        if blocks[-1] and max(map(len, lines([*blocks[-1], index]))) > width:
+            blocks.append([])
+        blocks[-1].append(index)
+    return [line for block in blocks for line in ("", *lines(block))][1:]
+
+
 def paragraph(text: str, width: int, indent: str = "") -> list[str]:
     """Wrap each line of the text. Indented lines are source or compiler output, and stay as they are."""
     lines = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kbench.analysis.findings import doubted, failed
 from kbench.records.schema import Case, Method, Result, Run, case_text, commit_text, method_text, run_label
 from kbench.text import counted
-from kbench.units import error_text, figure, size_text, time_text
+from kbench.units import error_text, figure, percent_text, size_text, time_text
 
 _STATUS_ORDER = ("pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped")
 
@@ -67,6 +67,10 @@ def case_label(case: Case, role: str, *, terse: bool = False) -> str:
     return text + (" (test)" if role == "test" else "")
 
 
+def limit_text(result: Result) -> str:
+    return f"{percent_text(result.limit.share_pct)} {result.limit.name}" if result.limit else "-"
+
+
 def _table(run: Run, op: str, results: list[Result]) -> Table:
     method = next((result.method for result in results if result.method), Method())
     timed, board = run.kind != "test", method.name == "leaderboard"
@@ -80,7 +84,7 @@ def _table(run: Run, op: str, results: list[Result]) -> Table:
 
     in_flops = any(result.work_flops for result in results)
     header = ["impl", "status", "mean" if board else "median", "spread", "speedup", "TFLOP/s" if in_flops else "GB/s"]
-    header += ["error", "memory"] if timed else ["error", "of limit", "calls"]
+    header += ["limit", "error", "memory"] if timed else ["error", "of limit", "calls"]
     rows = []
     for label, group in by_case.items():
         base = next((shown_time(result) for result in group if result.impl == baseline), None)
@@ -95,10 +99,12 @@ def _table(run: Run, op: str, results: list[Result]) -> Table:
         ("* fastest", any(row.fastest for row in rows)),
         (f"speedup over {baseline}", "speedup" in header),
         ("TFLOP/s counts the op's nominal work", "TFLOP/s" in header),
+        ("one in brackets does less arithmetic than that", any(r.limit and r.limit.less_arithmetic for r in results)),
+        ("limit is the share reached of what this card does at best with that much work", "limit" in header),
         ("error is the largest, over the reference's rms", "error" in header),
     ]
     title = f"{op} on {run.environment.device or 'an unknown device'}" + (f" ({method_text(method)})" if timed else "")
-    return Table(title, header, rows, "; ".join(text for text, wanted in legend if wanted), _notes(results, timed))
+    return Table(title, header, rows, "; ".join(text for text, wanted in legend if wanted), notes(results, timed))
 
 
 def _cells(result: Result, time_us: float | None, base_us: float | None, *, timed: bool) -> list[str]:
@@ -113,20 +119,22 @@ def _cells(result: Result, time_us: float | None, base_us: float | None, *, time
         time_text(time_us),
         "-" if result.spread_pct is None else f"{result.spread_pct:.1f}%",
         f"{figure(base_us / time_us)}x" if base_us and time_us else "-",
-        rate,
-        error_text(accuracy.max_rel_error if accuracy else None),
+        f"({rate})" if result.limit and result.limit.less_arithmetic else rate,
     ]
+    error = error_text(accuracy.max_rel_error if accuracy else None)
     if timed:
-        return [*cells, size_text(result.peak_memory_bytes)]
+        return [*cells, limit_text(result), error, size_text(result.peak_memory_bytes)]
     used = accuracy.tolerance_used_pct if accuracy else None
     calls = str(accuracy.calls) if accuracy and result.status == "pass" else "-"
-    return [*cells, "-" if used is None else f"{figure(used)}%", calls]
+    return [*cells, error, "-" if used is None else f"{figure(used)}%", calls]
 
 
-def _notes(results: Sequence[Result], timed: bool) -> list[Note]:
+def notes(results: Sequence[Result], timed: bool, *, one_case: bool = False) -> list[Note]:
     """Failures first, then findings, then skips. What is said of several cases alike is said once."""
 
     def title(subject: str, code: str, group: Sequence[Result]) -> str:
+        if one_case:
+            return f"{subject}: {code}"
         cases = list(dict.fromkeys(case_label(result.case, result.role if timed else "") for result in group))
         return f"{subject}: {code} on {cases[0] if len(cases) == 1 else counted(len(cases), 'case')}"
 

@@ -8,6 +8,7 @@ from kbench.catalog.impls import unmet_need
 from kbench.records.schema import Case, Finding, Job, Result, case_text
 from kbench.runner.fuzz import shrink
 from kbench.runner.measure import Measurer, Role
+from kbench.runner.observe import observed
 
 _TIMEOUTS_IN_A_ROW = 2
 
@@ -30,7 +31,7 @@ def run_job(measurer: Measurer, kind: str, earlier: Sequence[Result], announce: 
         yield from (measurer.row(case, role, status="skipped", message=reason) for case, role in rows)
         return
 
-    timed = kind == "run"
+    timed = kind != "test"
     failed_test = next((result for result in earlier if result.role == "test" and failed(result)), None)
     if timed and rows and not earlier:
         failed_test = _first_failing_test(measurer, announce)
@@ -42,7 +43,7 @@ def run_job(measurer: Measurer, kind: str, earlier: Sequence[Result], announce: 
             yield measurer.row(case, role, status="skipped", message=f"not tried after {timeouts} time-outs in a row")
             continue
         announce(case)
-        result = measurer.result(case, role, timed=timed)
+        result = observed(measurer, measurer.result(case, role, timed=timed))
         timeouts = timeouts + 1 if result.status == "timeout" else 0
         if timed and failed_test and result.status == "pass":
             result.findings.append(fails_tests(failed_test))

@@ -10,7 +10,7 @@ from kbench.errors import UserError
 
 
 @contextlib.contextmanager
-def gpu_lock(uuid: str | None, *, timing: bool, on_wait: Callable[[], None]) -> Iterator[None]:
+def gpu_lock(uuid: str | None, *, timing: bool, notice: Callable[[str], None]) -> Iterator[None]:
     """Runs that only check may share a card. The kernel drops the lock when this process ends, however it ends."""
     if uuid is None:
         yield
@@ -29,7 +29,7 @@ def gpu_lock(uuid: str | None, *, timing: bool, on_wait: Callable[[], None]) -> 
         try:
             fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
         except BlockingIOError:
-            on_wait()
+            notice("Waiting for another kbench run to finish with this GPU.")
             fcntl.flock(descriptor, mode)
         yield
     finally:

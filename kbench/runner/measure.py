@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kbench.analysis.bounds import bound
 from kbench.analysis.findings import device_findings, process_findings
 from kbench.analysis.summary import merge_telemetry, spread, worst_accuracy
 from kbench.catalog.files import shown
 from kbench.catalog.impls import impl_files
 from kbench.machine import nvml
 from kbench.protocol import Audit, Check, Checked, Done, Failed, Load, Rejected, Time, Timed
+from kbench.records.limits import Limits
 from kbench.records.schema import Case, Environment, Finding, Result, Settings, case_flags, case_text, method_flags
 from kbench.runner.crew import Crew
 from kbench.runner.logs import Log
@@ -31,22 +33,33 @@ class Site:
     environment: Environment
     settings: Settings
     device: str
+    kind: str
+    limits: Limits | None
     # An op is audited once for each case, by whichever impl's worker gets there first.
     audits: dict[tuple[str, str], list[Finding]] = field(default_factory=dict)
+
+    @property
+    def traces(self) -> bool:
+        return self.kind == "profile" or (self.kind != "test" and self.environment.uuid is not None)
+
+    @property
+    def crew_size(self) -> int:
+        """The workers that give samples, and one more that is traced."""
+        return self.settings.processes + self.traces
 
 
 class Measurer:
     def __init__(self, site: Site, task: Task, log: Log) -> None:
         self.site, self.task, self.log = site, task, log
         uuid = site.environment.uuid
-        self.crew = Crew(self._start, self._load, alone=uuid is not None and nvml.allows_one_process(uuid))
+        self.crew = Crew(self._start, self.load, alone=uuid is not None and nvml.allows_one_process(uuid))
 
     def result(self, case: Case, role: Role, *, timed: bool, audited: bool = True, timing_next: bool = False) -> Result:
         """With `timing_next`, the other workers start while this case is checked."""
         history, crowded = list(self.crew.history), len(self.crew.workers) > 1
         try:
             if timing_next:
-                self.crew.call_up(self.site.settings.processes, case)
+                self.crew.call_up(self.site.crew_size, case)
             return self._passing(case, role, timed=timed, audited=audited)
         except Rejected as rejection:
             first = rejection.failed
@@ -101,7 +114,7 @@ class Measurer:
         checked = self._check(case)
         crew.history.append(case)
         if timed:
-            crew.call_up(settings.processes, (self.task.op.test or [case])[0])
+            crew.call_up(self.site.crew_size, (self.task.op.test or [case])[0])
             crew.settle()
         turns = [crew.worker(0).ask(Time(case), Timed)] if timed else []
         key = (self.task.op.name, case_text(case))
@@ -120,6 +133,9 @@ class Measurer:
         result.work_bytes, result.work_flops = checked.work_bytes, checked.work_flops
         if turns:
             add_turns(result, turns, len(crew.workers))
+        if self.site.limits and result.time_us:
+            work = (checked.work_bytes, checked.output_bytes, checked.work_flops, checked.arithmetic)
+            result.limit = bound(self.site.limits, result.time_us, *work)
         return result
 
     def _check(self, case: Case) -> Checked:
@@ -137,7 +153,7 @@ class Measurer:
     def _start(self) -> Worker:
         return Worker(self.site.launcher, self.log, self.site.settings.timeout_s)
 
-    def _load(self, process: int) -> Load:
+    def load(self, process: int) -> Load:
         task, settings = self.task, self.site.settings
         impl, gpu = os.fsencode(task.impl.path), self.site.environment.uuid
         return Load(source(task.op), impl, task.job.method, settings.seed, process, gpu, bool(settings.sanitizer))

@@ -8,7 +8,7 @@ from kbench.catalog.impls import load_impl
 from kbench.catalog.ops import load_op
 from kbench.errors import UserError
 from kbench.records import store
-from kbench.records.schema import Environment, Job, Method, Run
+from kbench.records.schema import Environment, Job, Run
 from kbench.runner.jobs import planned_rows
 from kbench.runner.plan import Task
 from kbench.runner.run import Observer, Order, carry_out, open_site
@@ -29,7 +29,7 @@ def resume_run(run: Run, path: Path, device: str, observer: Observer) -> None:
     store.check_writable(path.parent)
     if device == "auto" and run.environment.device_type == "cpu":
         device = "cpu"
-    order = Order(run.kind, run.command, Method(), run.settings, device, path.parent)
+    order = Order(run.kind, run.command, run.jobs[0].method, run.settings, device, path.parent)
     with open_site(order, (task.op for task in tasks), observer) as site:
         _require_same(run, site.environment)
         for leftover in path.parent.glob(f".{run.id}.*.tmp"):

@@ -20,6 +20,7 @@ from kbench.records import store
 from kbench.records.schema import SCHEMA, Case, Environment, Job, Method, Result, Run, Settings
 from kbench.runner.fuzz import draw_cases
 from kbench.runner.jobs import fuzz_job, planned_rows, run_job
+from kbench.runner.limits import card_limits
 from kbench.runner.lock import gpu_lock
 from kbench.runner.logs import Log
 from kbench.runner.measure import Measurer, Site
@@ -55,6 +56,8 @@ def start_run(order: Order, selections: Sequence[Selection], observer: Observer)
     with open_site(order, (each.op for each in selections), observer) as site:
         on_gpu = site.environment.uuid is not None
         tasks = plan(selections, order.method, on_gpu=on_gpu)
+        for task in tasks if order.kind == "profile" else []:
+            task.job.tests = []
         for name in {each.op.name for each in selections} - {task.op.name for task in tasks}:
             observer.notice(f"{name} has no impls. Put a file with custom_kernel(data) in impls/{name}/.")
         run = new_run(order, site, tasks)
@@ -77,10 +80,11 @@ def open_site(order: Order, ops: Iterable[Op], observer: Observer) -> Iterator[S
             launcher = stack.enter_context(sanitizer(order.settings.sanitizer))
         if environment.uuid is None and order.device == "auto":
             observer.notice("No GPU found: running the CPU-sized cases on a host clock. See `kbench doctor`.")
-        waiting = "Waiting for another kbench run to finish with this GPU."
-        with gpu_lock(environment.uuid, timing=order.kind != "test", on_wait=lambda: observer.notice(waiting)):
+        with gpu_lock(environment.uuid, timing=order.kind != "test", notice=observer.notice):
             try:
-                yield Site(launcher, environment, order.settings, order.device)
+                tabled = order.kind not in ("test", "compare")
+                limits = card_limits(launcher, environment, order.method, observer.notice) if tabled else None
+                yield Site(launcher, environment, order.settings, order.device, order.kind, limits)
             finally:
                 stack.close()  # The workers leave the card before the next run gets it.
 
@@ -105,6 +109,7 @@ def new_run(order: Order, site: Site, tasks: Sequence[Task]) -> Run:
         command=order.command,
         settings=order.settings,
         environment=site.environment,
+        limits=site.limits,
         baselines={task.op.name: task.op.baseline for task in tasks},
         jobs=[task.job for task in tasks],
         results=[],

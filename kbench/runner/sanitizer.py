@@ -1,10 +1,7 @@
 """Workers that run under compute-sanitizer."""
 
 import contextlib
-import os
 import re
-import signal
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +10,7 @@ from kbench.errors import UserError
 from kbench.machine.tools import SANITIZER_SOURCE, find_tool
 from kbench.protocol import Rejected
 from kbench.runner.logs import Log
-from kbench.runner.server import python_running
+from kbench.runner.tooled import ToolLauncher
 
 _PREFIX = "========="
 _ROUTINE = re.compile(
@@ -30,47 +27,19 @@ def find_sanitizer() -> str:
     return path
 
 
-class Sanitizer:
-    """Starts each worker as a new interpreter, since the tool has to load before CUDA does."""
-
+class Sanitizer(ToolLauncher):
     def __init__(self, program: str, tool: str, folder: Path) -> None:
-        self._program, self._tool, self._report = program, tool, folder / "report"
-        self._running: dict[int, subprocess.Popen[bytes]] = {}
+        self._name, self._report = tool, folder / "report"
+        options = ["--tool", tool, "--log-file", str(self._report), "--show-backtrace", "device"]
+        options += ["--report-api-errors", "no", "--print-limit", "20"]
+        # Padding keeps a read just past one allocation from landing in the next.
+        options += ["--padding", "512"] if tool == "memcheck" else []
+        # The caching allocator carves tensors out of large blocks, so a read past a tensor's end looks valid.
+        super().__init__([program, *options], {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 
     def fork(self, channel: int, log: int, pulse: int) -> int:
         self._report.unlink(missing_ok=True)
-        options = ["--tool", self._tool, "--log-file", str(self._report), "--show-backtrace", "device"]
-        options += ["--report-api-errors", "no", "--print-limit", "20"]
-        # Padding keeps a read just past one allocation from landing in the next.
-        options += ["--padding", "512"] if self._tool == "memcheck" else []
-        process = subprocess.Popen(
-            [
-                self._program,
-                *options,
-                *python_running("kbench.worker.serve"),
-                str(channel),
-                str(pulse),
-                str(os.getpid()),
-            ],
-            pass_fds=[channel, pulse],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-            # The caching allocator carves tensors out of large blocks, so a read past a tensor's end looks valid.
-            env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
-        )
-        self._running[process.pid] = process
-        return process.pid
-
-    def end(self, pid: int) -> int:
-        with contextlib.suppress(OSError):
-            os.killpg(pid, signal.SIGKILL)
-        return self._running.pop(pid).wait()
-
-    def end_all(self) -> None:
-        for pid in list(self._running):
-            self.end(pid)
+        return super().fork(channel, log, pulse)
 
     def require_clean(self, log: Log) -> None:
         text = self._report.read_text(errors="replace") if self._report.exists() else ""
@@ -79,7 +48,7 @@ class Sanitizer:
             raise UserError(f"compute-sanitizer cannot run here: {report.splitlines()[0]}")
         if report:
             log.write(text.encode())
-            raise Rejected("wrong", f"{self._tool}: {report}")
+            raise Rejected("wrong", f"{self._name}: {report}")
 
 
 @contextlib.contextmanager

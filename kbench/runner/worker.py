@@ -70,6 +70,10 @@ class Worker:
         assert isinstance(reply, expected)
         return reply
 
+    def hang_up(self) -> None:
+        """The worker then ends by itself."""
+        self._channel.close()
+
     def kill(self) -> None:
         """Start the end without waiting for it: a CUDA context takes a while to go."""
         if self._exit_code is None:

@@ -1,5 +1,6 @@
 """One impl on one case: make a call's inputs, make the call, and judge what comes back."""
 
+import contextlib
 import hashlib
 import math
 import threading
@@ -24,10 +25,12 @@ from kbench.worker.rig import Rig
 _FOOTPRINT = 4
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _GLIMPSE_ELEMENTS = 1024
+_WARM_UP_CALLS = 2
 _LATE_WORK_S = 0.05
 _LATE_THREAD_S = 2.0
 
 _Hook = Callable[[], None] | None
+Watcher = contextlib.AbstractContextManager[Any] | None
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,13 @@ class Bench:
             _same_bits(_glimpse(output), _glimpse(output))
             judge(output, answer)
 
+    def warm_up(self) -> Call:
+        """The first calls compile, tune and grow the allocator's pool. Gives the last of them."""
+        for _ in range(_WARM_UP_CALLS):
+            call = self.plain_call(self.draw())
+            self.accept(call)
+        return call
+
     def draw(self, *, exact: bool = False) -> Draw:
         """Inputs with values that no call has had, but for those that the method keeps constant."""
         self._draws += 1
@@ -122,8 +132,8 @@ class Bench:
                 with torch.no_grad():
                     tensor.copy_(values)
 
-    def call(self, draw: Draw, data: Data, before: _Hook = None, after: _Hook = None) -> Call:
-        """Call the impl between the timer's marks, with `before` and `after` just outside them."""
+    def call(self, draw: Draw, data: Data, before: _Hook = None, after: _Hook = None, around: Watcher = None) -> Call:
+        """Call the impl between the timer's marks, with `around` just outside them, and the hooks outside that."""
         fill = self._poison(draw)
         self.calls += 1
         kernel, device = self.rig.kernel, self.device
@@ -131,7 +141,8 @@ class Bench:
             with self.rig.guard.impl_state():
                 if before:
                     before()
-                returned, lap = device.lap(lambda: kernel(data))
+                with around or contextlib.nullcontext():
+                    returned, lap = device.lap(lambda: kernel(data))
                 if after:
                     after()
                 early = self._snapshot(returned)

@@ -2,6 +2,8 @@
 
 import time
 
+import torch
+
 from kbench.protocol import Checked, Rejected
 from kbench.records.schema import Finding
 from kbench.worker.bench import Bench, Call
@@ -10,6 +12,7 @@ _LATE_HOLD_US = 1000.0
 _MAX_LATE_HOLD_US = 100_000.0
 # Enough new tensors for the allocator to reuse an address, and for Python to reuse an id.
 _REUSE_CALLS = 12
+_WIDEST_FIRST = {torch.float64: "fp64", torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 def check(bench: Bench, seeds: int) -> Checked:
@@ -24,7 +27,10 @@ def check(bench: Bench, seeds: int) -> Checked:
         _on_late_inputs(bench, host_us)
     _on_rewritten_inputs(bench)
     findings = list(bench.findings.values())
-    return Checked(bench.take_accuracy(), findings, first_call_s, peak, bench.work_bytes, bench.work_flops)
+    *inputs, output = bench.draw().data
+    arithmetic = next((name for dtype, name in _WIDEST_FIRST.items() if any(x.dtype == dtype for x in inputs)), None)
+    work = (bench.work_bytes, bench.work_flops, output.nbytes, arithmetic)
+    return Checked(bench.take_accuracy(), findings, first_call_s, peak, *work)
 
 
 def _first_call(bench: Bench) -> float:

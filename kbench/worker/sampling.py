@@ -9,7 +9,7 @@ from kbench.analysis.summary import mean_error, median_error, merge_telemetry
 from kbench.protocol import Rejected, Timed
 from kbench.records.schema import Finding, Process, Telemetry
 from kbench.units import size_text, time_text
-from kbench.worker.bench import Bench, Call, Draw
+from kbench.worker.bench import Bench, Call, Draw, Watcher
 from kbench.worker.builds import tuned_configs
 
 MIN_SAMPLES = 5
@@ -24,7 +24,6 @@ BOARD_MIN_SAMPLES = 3
 BOARD_PRECISION = 0.001
 BOARD_BUDGET_S = 10.0
 
-_WARM_UP_CALLS = 2
 _HOLD_MARGIN_US = 200.0
 _MAX_HOLD_US = 100_000.0
 # A call that waits for the GPU outlasts any hold, so a long one only wastes time.
@@ -38,10 +37,7 @@ class Sampler:
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
         bench.require_support()
-        # The first calls compile, tune and grow the allocator's pool.
-        for _ in range(_WARM_UP_CALLS):
-            call = bench.plain_call(bench.draw())
-            bench.accept(call)
+        call = bench.warm_up()
         self._usual_hold_us = min(2 * call.lap.host_us + _HOLD_MARGIN_US, _MAX_HOLD_US)
         self._blocking = False
         self._timed_calls = 0
@@ -83,32 +79,11 @@ class Sampler:
         return Timed(process, bench.take_accuracy(), findings, merge_telemetry([*readings, self._state]))
 
     def _timed_call(self, draw: Draw, misses: int) -> Call:
-        bench, device, method = self.bench, self.bench.device, self.bench.rig.method
         self._timed_calls += 1
-        data = bench.hand_out(draw)
-        if method.name == "leaderboard":
-            device.synchronize()
-            return bench.call(draw, data, device.fill_like_the_board)
-        if method.cache == "warm":
-            self._warm(data)
-        else:
-            device.flush()
         hold_us = min(self._usual_hold_us * 3**misses, _MAX_HOLD_US)
         if self._blocking:
             hold_us = min(self._usual_hold_us, _BLOCKING_HOLD_US)
-        return bench.call(draw, data, lambda: device.hold(hold_us))
-
-    def _warm(self, data: tuple[torch.Tensor, ...]) -> None:
-        """A call on other values brings in the impl's code and tables; then the inputs are read."""
-        bench = self.bench
-        other = bench.draw()
-        other_data = bench.hand_out(other)
-        bench.device.flush()  # Writes back the lines that making the inputs left dirty.
-        bench.plain_call(other, other_data)
-        with bench.device.own_memory():
-            for tensor in reversed(data):
-                if tensor.numel():
-                    tensor.max()
+        return staged_call(self.bench, draw, hold_us)
 
     def _enough(self, samples: list[float], count: int | None, elapsed_s: float) -> bool:
         taken = len(samples)
@@ -146,6 +121,32 @@ class Sampler:
             "allocation that only some calls make."
         )
         return [Finding("host-sync", message)]
+
+
+def staged_call(bench: Bench, draw: Draw, hold_us: float, around: Watcher = None) -> Call:
+    """A call that finds the cache and the stream as the method has them."""
+    device, method = bench.device, bench.rig.method
+    data = bench.hand_out(draw)
+    if method.name == "leaderboard":
+        device.synchronize()
+        return bench.call(draw, data, device.fill_like_the_board, around=around)
+    if method.cache == "warm":
+        _warm(bench, data)
+    else:
+        device.flush()
+    return bench.call(draw, data, lambda: device.hold(hold_us), around=around)
+
+
+def _warm(bench: Bench, data: tuple[torch.Tensor, ...]) -> None:
+    """A call on other values brings in the impl's code and tables; then the inputs are read."""
+    other = bench.draw()
+    other_data = bench.hand_out(other)
+    bench.device.flush()  # Writes back the lines that making the inputs left dirty.
+    bench.plain_call(other, other_data)
+    with bench.device.own_memory():
+        for tensor in reversed(data):
+            if tensor.numel():
+                tensor.max()
 
 
 def _floor(bench: Bench, call: Call) -> tuple[int, float]:

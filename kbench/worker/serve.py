@@ -16,15 +16,18 @@ import msgspec
 from kbench import protocol
 from kbench.errors import UserError
 from kbench.machine import memory, processes
-from kbench.protocol import Audit, Check, Describe, Done, Load, Rehearse, Release, Reply, Request, Time, Unusable
+from kbench.protocol import Describe, Done, Load, MeasureLimits, Release, Reply, Request, Unusable
 from kbench.text import encodable
 from kbench.worker.audit import audit
 from kbench.worker.bench import Bench
 from kbench.worker.checks import check
+from kbench.worker.costs import inspect, meter
 from kbench.worker.describe import describe
 from kbench.worker.failures import classify
+from kbench.worker.limits import Yardstick
 from kbench.worker.rig import Rig, build_rig
 from kbench.worker.sampling import Sampler
+from kbench.worker.tracing import expose, trace
 
 
 class _Session:
@@ -33,10 +36,16 @@ class _Session:
         self.rig: Rig | None = None
         self.bench: Bench | None = None
         self.sampler: Sampler | None = None
+        self.yardstick: Yardstick | None = None
 
     def answer(self, request: Request) -> Reply:
         if isinstance(request, Describe):
             return describe(request)
+        if isinstance(request, MeasureLimits):
+            self.yardstick = self.yardstick or Yardstick(request)
+            if request.parts == "nothing":
+                return Done()
+            return protocol.Gauged(self.yardstick.measure(products=request.parts == "all"))
         if isinstance(request, Load):
             self.rig, loaded = build_rig(request, self.pulse)
             return loaded
@@ -48,18 +57,27 @@ class _Session:
             return Done()
         self.bench = self.bench or Bench(self.rig, request.case)
         match request:
-            case Rehearse():
+            case protocol.Rehearse():
                 self.bench.rehearse()
                 if request.with_impl:
                     self.bench.accept(self.bench.plain_call(self.bench.draw()))
                 return Done()
-            case Check():
+            case protocol.Check():
                 return check(self.bench, request.seeds)
-            case Audit():
+            case protocol.Audit():
                 return Done(audit(self.rig, request.case))
-            case Time():
+            case protocol.Time():
                 self.sampler = self.sampler or Sampler(self.bench)
                 return self.sampler.take(request.count)
+            case protocol.TraceCalls():
+                return trace(self.bench, request.calls)
+            case protocol.Inspect():
+                return inspect(self.bench)
+            case protocol.Meter():
+                return meter(self.bench, request.gpu)
+            case protocol.Expose():
+                expose(self.bench)
+                return Done()
 
 
 def serve(descriptor: int, pulse: int) -> None:

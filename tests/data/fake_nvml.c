@@ -2,6 +2,7 @@
 // names are refused.
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum { OK = 0, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
 typedef struct { const char* uuid; unsigned clock, reasons, processes; int mode; } Card;
@@ -30,5 +31,16 @@ QUERY(DeviceGetTemperature, Card* card, unsigned sensor, unsigned* celsius) *cel
 QUERY(DeviceGetComputeRunningProcesses_v3, Card* card, unsigned* count, void* processes)
   *count = card->processes;
   if (!processes) return INSUFFICIENT_SIZE;
+END
+QUERY(DeviceGetEnforcedPowerLimit, Card* card, unsigned* milliwatts) *milliwatts = 700000; END
+// The card rests at 100 W, and the test adds the work's millijoules here. As on an H100, the counter moves every 0.1 s.
+unsigned long long work_mj;
+QUERY(DeviceGetTotalEnergyConsumption, Card* card, unsigned long long* millijoules)
+  static unsigned long long last_tick, shown;
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  unsigned long long tick = now.tv_sec * 10 + now.tv_nsec / 100000000;
+  if (tick != last_tick) last_tick = tick, shown = tick * 10000 + work_mj;
+  *millijoules = shown;
 END
 const char* nvmlErrorString(int code) { return "refused"; }

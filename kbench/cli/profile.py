@@ -1,0 +1,72 @@
+"""`kbench profile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kbench.cli import options, output
+from kbench.errors import UserError
+from kbench.records.schema import Run, Settings
+
+
+def command(
+    targets: options.Targets = None,
+    impl: options.Impls = None,
+    case: options.Cases = None,
+    ncu: Annotated[bool, typer.Option("--ncu", help="Add hardware counters from Nsight Compute.")] = False,
+    energy: Annotated[bool, typer.Option("--energy", help="Add the joules that a call takes.")] = False,
+    trace: Annotated[
+        Path | None, typer.Option("--trace", metavar="FILE", help="Write a timeline for Perfetto.")
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option("--plot", metavar="FILE", help="Draw the roofline and the kernels' shares: PNG or SVG."),
+    ] = None,
+    device: options.Device = "auto",
+    cache: options.Cache = options.CacheName.cold,
+    constant: options.Constant = None,
+    method: options.TimingMethod = options.MethodName.held,
+    seed: options.Seed = None,
+    timeout: options.Timeout = options.DEFAULTS.timeout_s,
+    strict: options.Strict = False,
+    tag: options.Tag = None,
+    out: options.Out = options.RESULTS,
+    as_json: options.Json = False,
+) -> None:
+    """Show where a call's time goes, and how far it is from the card's limit."""
+    from kbench.catalog.selection import select
+    from kbench.cli.progress import run_report, watch_and_report
+    from kbench.runner.plan import check_method
+    from kbench.runner.run import Order, start_run
+
+    selections = select(options.targets(targets), impl or [], case or [])
+    if plot and plot.suffix.lower() not in (".png", ".svg"):
+        raise UserError(f"--plot {plot}: the name must end in .png or .svg")
+    if trace and plot and trace.absolute() == plot.absolute():
+        raise UserError(f"--trace and --plot both name {plot}")
+    for flag, path in (("--trace", trace), ("--plot", plot)):
+        output.check_file(flag, path)
+    timeout_s = options.seconds("--timeout", timeout)
+    settings = Settings(options.seed(seed), timeout_s=timeout_s, strict=strict, ncu=ncu, energy=energy)
+    timing = options.method(method, cache, constant)
+    check_method(timing, selections)
+    order = Order("profile", options.command_line(), timing, settings, options.device(device), out, options.tag(tag))
+
+    def report(run: Run) -> int:
+        code = run_report(as_json=as_json)(run)
+        _write_files(run, trace, plot)
+        return code
+
+    watch_and_report(lambda watcher: start_run(order, selections, watcher), report)
+
+
+def _write_files(run: Run, trace: Path | None, plot: Path | None) -> None:
+    if trace:
+        from kbench.render.timeline import timeline_json
+
+        output.write_file(trace, timeline_json(run))
+    if plot:
+        from kbench.render.plots import profile_picture
+
+        output.write_file(plot, profile_picture(run, plot.suffix.lower()[1:]))

@@ -1,0 +1,90 @@
+"""A card's limits: measured once, and then kept on disk."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from kbench.analysis.summary import middle_mean
+from kbench.errors import UserError
+from kbench.machine import nvml
+from kbench.machine.cache import cache_folder
+from kbench.protocol import Done, Gauged, MeasureLimits, Rejected
+from kbench.records.atomic import write_atomically
+from kbench.records.limits import Limits
+from kbench.records.schema import Environment, Method, Settings
+from kbench.runner.worker import Launcher, Worker
+
+# The shortest times differ by several percent from one process to the next.
+_PROCESSES = 5
+
+
+def card_limits(
+    launcher: Launcher, environment: Environment, method: Method, notice: Callable[[str], None], *, again: bool = False
+) -> Limits | None:
+    """The caller holds the card's lock. A failure costs the run one column, and nothing else."""
+    if environment.uuid is None:
+        return None
+    method = Method(method.name, method.cache)
+    if not again and (kept := cached_limits(environment, method)):
+        return kept
+    notice("Measuring this card's limits. That takes a few seconds, and is done once.")
+    shared = nvml.read_state(environment.uuid).gpu_processes
+    try:
+        limits = _merged(_measure(launcher, environment.uuid, method))
+    except (Rejected, UserError) as error:
+        notice(f"The card's limits could not be measured: {str(error).partition(chr(10))[0]}")
+        return None
+    if shared:
+        notice("Another process has the GPU open, so these limits may be too low. They are not kept.")
+        return limits
+    with contextlib.suppress(OSError):
+        path = _path(environment, method)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, msgspec.json.encode(limits))
+    return limits
+
+
+def cached_limits(environment: Environment, method: Method) -> Limits | None:
+    try:
+        limits = msgspec.json.decode(_path(environment, method).read_bytes(), type=Limits)
+    except (OSError, msgspec.DecodeError, UnicodeError):
+        return None
+    lengths = {len(each) for each in (limits.sizes_bytes, limits.read_us, limits.write_us, limits.copy_us)}
+    return limits if len(lengths) == 1 and min(lengths) > 1 else None
+
+
+def _path(environment: Environment, method: Method) -> Path:
+    # torch brings the library whose matrix product is timed.
+    key = (environment.uuid, environment.driver, environment.torch, environment.kbench, method.name, method.cache)
+    return cache_folder("limits") / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.json"
+
+
+def _measure(launcher: Launcher, uuid: str, method: Method) -> list[Limits]:
+    found: list[Limits] = []
+    for size in [1] * _PROCESSES if nvml.allows_one_process(uuid) else [_PROCESSES]:
+        workers = [Worker(launcher, None, Settings().timeout_s) for _ in range(size)]
+        try:
+            # They start together, and then measure one at a time.
+            for worker in workers:
+                worker.post(MeasureLimits(uuid, method, "nothing"))
+            for worker in workers:
+                assert isinstance(worker.settle(), Done)
+            for worker in workers:
+                found.append(worker.ask(MeasureLimits(uuid, method, "memory" if found else "all"), Gauged).limits)
+        finally:
+            for worker in workers:
+                worker.kill()
+            for worker in workers:
+                worker.end()
+    return found
+
+
+def _merged(parts: Sequence[Limits]) -> Limits:
+    curves = {
+        name: [middle_mean(times) for times in zip(*(getattr(part, name) for part in parts), strict=True)]
+        for name in ("read_us", "write_us", "copy_us")
+    }
+    return msgspec.structs.replace(parts[0], launch_us=middle_mean([part.launch_us for part in parts]), **curves)

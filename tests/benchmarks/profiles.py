@@ -1,0 +1,67 @@
+"""How true and how quick `kbench profile` and the card's limits are. Needs a GPU, and ncu for `ncu`.
+
+python tests/benchmarks/profiles.py [limits] [wall] [ncu]
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path[:0] = [str(Path(__file__).resolve().parents[1])]
+from harness import run_json, write
+from timing import report, timed
+
+# `--ncu` empties the cache before each kernel, so that its forty passes agree. One pass can leave it as a call does.
+ONE_PASS = """
+    #!{python}
+    import os, sys
+    swaps = {{"--set": "--metrics", "full": "gpu__time_duration.sum", "all": "none"}}
+    os.execv({ncu!r}, [{ncu!r}, *(swaps.get(word, word) for word in sys.argv[1:])])
+"""
+
+
+def limits(folder):
+    rounds, seconds = [], []
+    for _ in range(3):
+        began = time.perf_counter()
+        found = run_json(folder, "doctor", "--measure", code=0)["limits"]
+        seconds.append(time.perf_counter() - began)
+        curves = [
+            (kind, zip(found["sizes_bytes"], found[f"{kind}_us"], strict=True)) for kind in ("read", "write", "copy")
+        ]
+        figures = {f"{kind} {size}": time_us for kind, curve in curves for size, time_us in curve}
+        rounds.append({**figures, **found["tflops"], "launch": found["launch_us"]})
+    report("kbench doctor --measure", ", ".join(f"{each:.1f} s" for each in seconds), "15 s", max(seconds) <= 15)
+    ranges = {name: max(each[name] for each in rounds) / min(each[name] for each in rounds) - 1 for name in rounds[0]}
+    worst = sorted(ranges, key=ranges.get, reverse=True)[:4]
+    figure = ", ".join(f"{name} {ranges[name]:.1%}" for name in worst)
+    report(f"the widest ranges of {len(ranges)} limits over 3 rounds", figure, "3%", ranges[worst[0]] <= 0.03)
+
+
+def wall(folder):
+    seconds = [timed(folder, "profile", "conv2d", "--impl=fft_fused", "--case=last") for _ in range(2)]
+    report("profile of one impl and case", f"{seconds[1]:.1f} s (first {seconds[0]:.1f} s)", "10 s", seconds[1] <= 10)
+
+
+def ncu(folder):
+    write(folder / "bin/ncu", ONE_PASS.format(python=sys.executable, ncu=shutil.which("ncu"))).chmod(0o755)
+    env = {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
+    flags = ["--impl=fft_fused", "--impl=two_pass", "--case=last", "--ncu"]
+    for result in run_json(folder, "profile", "conv2d", "vectorsum", *flags, env=env, code=0)["results"]:
+        profile = result["profile"]
+        assert profile["counters"], profile["problems"]
+        for step, counted in zip(profile["trace"]["steps"], profile["counters"], strict=True):
+            if step["time_us"] > 20:
+                apart = step["time_us"] / counted["time_us"] - 1
+                figure = f"{step['time_us']:.1f} us against {counted['time_us']:.1f} us, {apart:+.1%}"
+                report(f"{result['impl']} {step['name']}", figure, "5%", abs(apart) <= 0.05)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (limits, wall, ncu)}
+    with tempfile.TemporaryDirectory() as name:
+        for part in sys.argv[1:] or parts:
+            parts[part](Path(name))
