@@ -154,6 +154,10 @@ def test_advice_follows_from_the_figures():
     assert given(fused, time_us=170, profile=Profile(trace=trace)) == ["host-sync", "hidden-copy"]
     trace = msgspec.structs.replace(trace, steps=trace.steps[:3], busy_us=3.6, syncs=[])
     assert given(fused, time_us=8, profile=Profile(trace=trace, host_us=50)) == ["launch-bound", "host-bound"]
+    trace = msgspec.structs.replace(
+        trace, steps=[msgspec.structs.replace(trace.steps[0], time_us=1.3)] * 60, busy_us=78
+    )
+    assert given(fused, time_us=110, profile=Profile(trace=trace)) == ["launch-bound"]
 
 
 def test_a_stored_profile_is_shown_whole(tmp_path):
@@ -162,7 +166,7 @@ def test_a_stored_profile_is_shown_whole(tmp_path):
     assert "1.09 us 202 us 41% 4100 128 152 46.0 KiB multiply" in rows
     assert {"share of limit 8% read 2% read 68% fp32", "energy of a call 334 mJ 1.20 J 30.1 J"} <= set(rows)
     table = kbench(tmp_path, "show", PROFILE, "--format=markdown", code=0).stdout
-    assert ("| (3447) | 8% read |" in table, "| 35.9 | 68% fp32 |" in table, "less arithmetic" in table) == (True,) * 3
+    assert ("| (3443) | 8% read |" in table, "| 35.8 | 68% fp32 |" in table, "less arithmetic" in table) == (True,) * 3
 
 
 def test_the_timeline_and_the_picture_of_a_real_profile():

@@ -129,7 +129,9 @@ def _few_blocks(trace: Trace, limits: Limits, time_us: float) -> Iterator[Findin
 
 
 def _launches(trace: Trace, limits: Limits, time_us: float) -> Iterator[Finding]:
-    count, outside_us = len(trace.steps), time_us - trace.busy_us
+    # A kernel that does next to nothing still has a span, which is its launch's cost too.
+    idle_us = sum(step.time_us for step in trace.steps if step.time_us < limits.launch_us / 2)
+    count, outside_us = len(trace.steps), min(time_us, time_us - trace.busy_us + idle_us)
     # A long call can differ from its traced twin by more than all its launches cost.
     if _LAUNCHES * time_us <= min(outside_us, count * limits.launch_us):
         remedy = "Fuse them, or replay them in a CUDA graph."
@@ -137,7 +139,7 @@ def _launches(trace: Trace, limits: Limits, time_us: float) -> Iterator[Finding]
             remedy = f"An empty launch takes {time_text(limits.launch_us)}. Fuse it with its neighbours, or batch it."
         yield Finding(
             "launch-bound",
-            f"{outside_us / time_us:.0%} of the time is outside its {counted(count, 'kernel')}. {remedy}",
+            f"{outside_us / time_us:.0%} of the time goes on launching its {counted(count, 'kernel')}. {remedy}",
         )
 
 
