@@ -116,6 +116,7 @@ class Checked(Struct, tag=True):
     peak_memory_bytes: int | None
     work_bytes: int | None
     work_flops: int | None
+    imports_hash: str
     output_bytes: int
     # The widest floating-point type among the inputs, as the limits name it.
     arithmetic: str | None

@@ -63,7 +63,7 @@ def _compare(a: Run, b: Run, terms: Terms, drift: Drift | None, labels: tuple[st
     for each in shown:
         found = explain.obstacles(a, b, each.a, each.b)
         hindrances.update(dict.fromkeys(found))
-        row = _by_status(each, [] if forced else found, terms)
+        row = by_status(each, [] if forced else found, terms)
         rows.append(row)
         if evidence := _add_times(row, each, clock, live=drift is None):
             timed.append((row, evidence, row_drift(drift, each.a, each.b) if drift and each.a and each.b else 0.0))
@@ -90,12 +90,12 @@ def _compare(a: Run, b: Run, terms: Terms, drift: Drift | None, labels: tuple[st
         basis=_basis(size, clock, drift) if timed else "",
         counts={verdict: counts[verdict] for verdict in ORDER if counts[verdict]},
         skipped_in_both=len(matches) - len(shown),
-        geomean_change_pct=_percent(sum(logs) / len(logs)) if logs else None,
-        rows=sorted(rows, key=_rank),
+        geomean_change_pct=percent(sum(logs) / len(logs)) if logs else None,
+        rows=sorted(rows, key=rank),
     )
 
 
-def _by_status(each: Match, obstacles: list[str], terms: Terms) -> Row:
+def by_status(each: Match, obstacles: list[str], terms: Terms) -> Row:
     """All that can be said without the times. A row that passed on both sides is left inconclusive."""
     old, new = each.a, each.b
     either = new or old
@@ -129,7 +129,7 @@ def _add_times(row: Row, each: Match, clock: intervals.Clock, *, live: bool) -> 
     if row.verdict != "inconclusive":
         return None
     if old and new:
-        row.change_pct = _percent(math.log(new.time_us / old.time_us))
+        row.change_pct = percent(math.log(new.time_us / old.time_us))
         if evidence := (intervals.paired if live else intervals.unpaired)(old, new, clock):
             return evidence
     row.notes.append("a verdict needs times from two or more processes on each side")
@@ -145,7 +145,7 @@ def _what_else_differs(row: Row, each: Match, environment: list[str]) -> list[st
 
 
 def _decide(row: Row, evidence: Evidence, reach: float, margin: float, *, clear: bool) -> None:
-    change, low, high = (_percent(evidence.change + sign * reach) for sign in (0, -1, 1))
+    change, low, high = (percent(evidence.change + sign * reach) for sign in (0, -1, 1))
     row.change_pct, row.low_pct, row.high_pct, row.margin_pct = change, low, high, round(100 * margin, 3)
     if abs(change) > row.margin_pct and clear:
         row.verdict = "slower" if change > 0 else "faster"
@@ -155,7 +155,7 @@ def _decide(row: Row, evidence: Evidence, reach: float, margin: float, *, clear:
         row.notes.append("likely, but not yet clear enough to rule out a false alarm")
 
 
-def _rank(row: Row) -> tuple[int, int, float]:
+def rank(row: Row) -> tuple[int, int, float]:
     by_size = row.verdict in ("slower", "faster", "inconclusive")
     size = -abs(row.change_pct or 0) if row.verdict == "faster" else -(row.change_pct or 0)
     return not row.fails, ORDER.index(row.verdict), size if by_size else 0
@@ -178,5 +178,5 @@ def _headline(result: Result) -> str:
     return f"{result.status}: {(result.message or '').partition(chr(10))[0]}".removesuffix(": ")
 
 
-def _percent(log: float) -> float:
+def percent(log: float) -> float:
     return round(100 * math.expm1(min(log, _LARGEST_LOG)), 3)

@@ -54,12 +54,16 @@ def run_drift(a: Run, b: Run, history: Sequence[Run]) -> Drift:
 
 
 def row_drift(drift: Drift, a: Result, b: Result) -> float:
-    unsteady = any(finding.code in _UNSTEADY_FINDINGS for finding in (*a.findings, *b.findings))
+    unsteady = is_unsteady(a) or is_unsteady(b)
     # Whatever scatters the samples of one run, a busy neighbour or a launch's two modes, moves whole runs too.
     scatter = max(a.spread_pct or 0, b.spread_pct or 0) / 100
     if unsteady or drift.on_host:
         return max(drift.deviation, UNSTEADY if unsteady else 0, _HOST_SPREADS * scatter)
     return max(math.hypot(drift.deviation, GPU_CLOCK.noise_us / (a.time_us or math.inf)), _GPU_SPREADS * scatter)
+
+
+def is_unsteady(result: Result) -> bool:
+    return any(finding.code in _UNSTEADY_FINDINGS for finding in result.findings)
 
 
 def _one_sitting(a: Run, b: Run) -> bool:

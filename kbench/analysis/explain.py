@@ -56,6 +56,8 @@ def obstacles(a: Run, b: Run, old: Result | None, new: Result | None) -> list[st
 
 def reasons(old: Result, new: Result, environment: list[str]) -> list[str]:
     found = ["the impl's source changed"] if old.impl_hash != new.impl_hash else []
+    if not found and None not in (old.imports_hash, new.imports_hash) and old.imports_hash != new.imports_hash:
+        found.append("a module that it imports from this folder changed")
     if old.kernels is not None and new.kernels is not None:
         found += _kernel_differences(old.kernels, new.kernels)
     if old.telemetry and new.telemetry:

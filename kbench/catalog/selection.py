@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,11 @@ from typing import Any
 from msgspec import Struct
 
 from kbench.catalog.cases import MAX_CASES, make_case, parse_assignments
-from kbench.catalog.document import FORMAT, read_document
-from kbench.catalog.files import named_files, shown
+from kbench.catalog.document import read_document
+from kbench.catalog.files import shown
 from kbench.catalog.impls import Impl, impl_files, load_impl
 from kbench.catalog.ops import Op, load_op, op_files
+from kbench.catalog.suites import SuiteFile, suite_files, suite_path
 from kbench.errors import UserError, unknown
 from kbench.records.schema import Case
 from kbench.records.store import is_file
@@ -32,23 +33,9 @@ class Selection:
     whole: bool = False
 
 
-class _SuiteFile(Struct):
-    ops: dict[str, Any] = {}
-    description: str = ""
-    schema: int = FORMAT
-
-
 class _SuiteEntry(Struct):
     impls: list[str] = []
     cases: list[int | str | dict[str, Any]] = []
-
-
-def suite_files() -> dict[str, Path]:
-    return named_files("suites/*.toml")
-
-
-def suite_description(path: Path) -> str:
-    return read_document(path).record([], _SuiteFile).description
 
 
 def select(targets: Sequence[str], impls: Sequence[str], specs: Sequence[str]) -> list[Selection]:
@@ -71,6 +58,12 @@ def resolve_picks(selection: Selection, *, on_gpu: bool) -> list[Case]:
                 f"{'GPU' if on_gpu else 'CPU'}. See `kbench list {selection.op.name}`."
             )
     return [listed[pick] if isinstance(pick, int) else pick for pick in selection.picks] or listed
+
+
+def cases_named(ops: Iterable[str], specs: Sequence[str], *, on_gpu: bool) -> dict[str, list[Case]]:
+    """What `--case` means among stored rows."""
+    chosen = with_cases([Selection(load_op(op), [], []) for op in ops if op in op_files()], specs)
+    return {each.op.name: resolve_picks(each, on_gpu=on_gpu) for each in chosen}
 
 
 def find_impl(op: Op, written: str, folder: Path = Path()) -> Impl:
@@ -96,8 +89,8 @@ def _target(target: str) -> list[Selection]:
     ops, suites = op_files(), suite_files()
     if target.rstrip("/") in ops:
         return [_whole_op(target.rstrip("/"))]
-    if target in suites or target.endswith(".toml"):
-        return _suite(suites.get(target, Path(target)))
+    if path := suite_path(target):
+        return _suite(path)
     if not is_path(target):
         raise unknown("op or suite", target, [*ops, *suites])
     impl = _impl_at(Path(target).expanduser())
@@ -124,7 +117,7 @@ def _impl_at(path: Path) -> Impl:
 
 def _suite(path: Path) -> list[Selection]:
     document = read_document(path)
-    names = document.record([], _SuiteFile).ops
+    names = document.record([], SuiteFile).ops
     chosen = []
     for name in names:
         if name not in op_files():

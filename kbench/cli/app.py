@@ -5,7 +5,21 @@ from typing import Annotated
 import typer
 
 from kbench import __version__
-from kbench.cli import compare, doctor, listing, profile, run, show, test
+from kbench.cli import (
+    baseline,
+    bisect,
+    compare,
+    doctor,
+    history,
+    listing,
+    nightly,
+    profile,
+    report,
+    run,
+    schedule,
+    show,
+    test,
+)
 
 app = typer.Typer(
     help="Check GPU kernels against a reference, and time them in a way you can believe.",
@@ -21,6 +35,12 @@ app.command("list")(listing.command)
 app.command("show")(show.command)
 app.command("compare")(compare.command)
 app.command("profile")(profile.command)
+app.command("nightly")(nightly.command)
+app.command("history")(history.command)
+app.command("report")(report.command)
+app.command("bisect")(bisect.command)
+app.command("schedule", context_settings={"ignore_unknown_options": True})(schedule.command)
+app.add_typer(baseline.app, name="baseline")
 app.command("doctor")(doctor.command)
 
 

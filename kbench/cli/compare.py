@@ -1,12 +1,12 @@
 """`kbench compare`."""
 
 import gc
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kbench import amounts
 from kbench.cli import options, output
 from kbench.errors import UserError, unknown
 from kbench.records import store
@@ -17,7 +17,7 @@ from kbench.text import encodable
 if TYPE_CHECKING:
     from kbench.analysis.compare import Terms
 
-_SIDE = "A stored run (file, id, tag, latest); or, to measure live, an impl file, an impl name or git:REV."
+_SIDE = "A stored run (file, id, tag, latest, baseline); or, to measure live, an impl file, an impl name or git:REV."
 _LIVE_ONLY = ("case", "budget", "device", "cache", "constant", "method", "seed", "timeout", "tag")
 
 
@@ -56,12 +56,15 @@ def command(
     from kbench.analysis.compare import Terms, compare_live
     from kbench.analysis.settle import settle_live
 
-    terms, form = Terms(_share(threshold), force, strict), options.Format.json if as_json else form
+    terms, form = (
+        Terms(amounts.percent("--threshold", threshold) / 100, force, strict),
+        options.Format.json if as_json else form,
+    )
     ops, impls = op or [], impl or []
 
     def report_live(run: Run) -> int:
         comparison = compare_live(run, terms)
-        settle_live(comparison, run, _out_flag(out))
+        settle_live(comparison, run, options.out_flag(out))
         return _report(comparison, form, terms)
 
     if a is None or not _is_live(a, b, out):
@@ -95,7 +98,7 @@ def _is_live(a: str, b: str | None, out: Path) -> bool:
 
     def is_run(name: str) -> bool:
         try:
-            return name == "latest" or name.endswith((".json", ".csv")) or bool(store.find(name, out))
+            return name in ("latest", "baseline") or name.endswith((".json", ".csv")) or bool(store.find(name, out))
         except UserError:
             return False
 
@@ -148,7 +151,7 @@ def _stored(runs: list[Run], terms: "Terms", out: Path) -> Comparison:
 
     a, b = runs
     comparison = compare_stored(a, b, terms, history(out))
-    settle_stored(comparison, a, b, _out_flag(out))
+    settle_stored(comparison, a, b, options.out_flag(out))
     return comparison
 
 
@@ -162,19 +165,3 @@ def _report(comparison: Comparison, form: options.Format, terms: "Terms") -> int
         writers = {"markdown": render.comparison_markdown, "csv": render.comparison_csv, "json": render.comparison_json}
         output.emit(writers[form](comparison))
     return exit_code(comparison, strict=terms.strict)
-
-
-def _share(written: str) -> float:
-    try:
-        percent = float(written.strip().removesuffix("%"))
-    except ValueError:
-        percent = math.nan
-    if not 0 <= percent < math.inf:
-        raise UserError(f"--threshold {written}: give a percentage, such as 2%")
-    if 0 < percent < 1 and "%" not in written:
-        raise UserError(f"--threshold {written} could mean {percent:g}% or {100 * percent:g}%. Write the % sign.")
-    return percent / 100
-
-
-def _out_flag(out: Path) -> list[str]:
-    return [] if out == options.RESULTS else ["--out", encodable(str(out))]

@@ -14,7 +14,7 @@ def command(
     """List the ops, impls and suites found here and built in."""
     from kbench.catalog.impls import impl_files, load_impl
     from kbench.catalog.ops import load_op, op_files
-    from kbench.catalog.selection import suite_description, suite_files
+    from kbench.catalog.suites import suite_description, suite_files
     from kbench.render.catalog import catalog_json, catalog_text, op_text
 
     ops = [load_op(name) for name in ([op] if op else op_files())]

@@ -1,12 +1,11 @@
 """The entry point: signals, and the exit code for what no command handles."""
 
 import io
-import os
 import signal
 import sys
 import time
 
-from kbench.cli.output import Stopped, say
+from kbench.cli.output import Stopped, cause, say
 from kbench.errors import UserError
 
 _CLEAN_UP_S = 5.0
@@ -29,7 +28,7 @@ def main() -> None:
     except Stopped as stop:
         sys.exit(128 + stop.number)
     except OSError as error:
-        say(f"kbench: {f'{os.fsdecode(error.filename)}: ' if error.filename else ''}{error.strerror or error}")
+        say(f"kbench: {cause(error)}")
         sys.exit(2)
 
 

@@ -11,8 +11,9 @@ from typing import Annotated
 
 import typer
 
+from kbench import amounts
 from kbench.errors import UserError
-from kbench.records.schema import Method, Settings, is_revision
+from kbench.records.schema import Method, Settings, Slurm, is_revision
 from kbench.text import encodable
 
 DEFAULTS = Settings()
@@ -40,11 +41,31 @@ Targets = Annotated[
     list[str] | None, typer.Argument(metavar="TARGET", help="An op, a suite or an impl file.", show_default=False)
 ]
 Impls = Annotated[list[str] | None, typer.Option("--impl", metavar="NAME|FILE", help="Only this impl. Repeatable.")]
+ImplNames = Annotated[list[str] | None, typer.Option("--impl", metavar="NAME", help="Only this impl. Repeatable.")]
+Op = Annotated[str | None, typer.Argument(metavar="[OP]", help="Only this op.", show_default=False)]
 Cases = Annotated[
     list[str] | None,
     typer.Option("--case", metavar="SPEC", help="size=4096,contention=90, an index, or last. Repeatable."),
 ]
 Device = Annotated[str, typer.Option("--device", metavar="auto|cpu|cuda:N", help="Where to run.")]
+Devices = Annotated[
+    str, typer.Option("--device", metavar="auto|cpu|cuda:N|all|LIST", help="Where to run. Several share the cases.")
+]
+OnSlurm = Annotated[bool, typer.Option("--slurm", help="Send the cases to Slurm as a job array.")]
+Partition = Annotated[str | None, typer.Option("--partition", metavar="NAME", help="Slurm: the partition.")]
+Gpus = Annotated[
+    str | None, typer.Option("--gpus", metavar="[TYPE:]N", help="Slurm: each job's GPU, or 0.  [default: 1]")
+]
+JobTime = Annotated[
+    str | None, typer.Option("--time", metavar="TIME", help="Slurm: each job's limit, as 90m or 2h.  [default: 1h]")
+]
+Shards = Annotated[
+    int | None, typer.Option("--shards", metavar="N", min=1, max=1000, help="Slurm: how many jobs.  [default: 4]")
+]
+Resume = Annotated[str | None, typer.Option("--resume", metavar="RUN", help="Finish an interrupted run.")]
+Processes = Annotated[
+    int, typer.Option("--processes", metavar="N", min=3, max=32, help="Worker processes to take samples from.")
+]
 Timeout = Annotated[
     float, typer.Option("--timeout", metavar="SECONDS", help="The limit for an impl's import, and for each call.")
 ]
@@ -71,6 +92,33 @@ def device(written: str) -> str:
     return written.strip().lower()
 
 
+def devices(written: str) -> str:
+    """A list may hold bare numbers, as CUDA_VISIBLE_DEVICES does."""
+    parts = [re.sub(r"^(?=[0-9])", "cuda:", part.strip().lower()) for part in written.split(",")]
+    if not re.fullmatch(r"auto|all|cuda|cpu(,cpu)*|cuda:[0-9]{1,4}(,cuda:[0-9]{1,4})*", ",".join(parts)):
+        raise UserError(f"--device {written}: choose auto, cpu, cuda:N, all, or a list such as cuda:0,cuda:2")
+    return ",".join(parts)
+
+
+def slurm(
+    wanted: bool, device: str, partition: str | None, gpus: str | None, time: str | None, shards: int | None
+) -> Slurm | None:
+    given = {"--partition": partition, "--gpus": gpus, "--time": time, "--shards": shards}
+    if not wanted:
+        for flag in (flag for flag, value in given.items() if value is not None):
+            raise UserError(f"{flag} goes with --slurm")
+        return None
+    if device not in ("auto", "cpu", "cuda"):
+        raise UserError(f"--device {device} cannot go with --slurm, which chooses the cards")
+    if partition is not None and not re.fullmatch(r"[\w.,+-]+", partition):
+        raise UserError(f"--partition '{partition}': that is no name of a partition")
+    if gpus is not None and not re.fullmatch(r"([\w.+-]+:)?[0-9]{1,3}", gpus):
+        raise UserError(f"--gpus '{gpus}': give a number, or a type and a number such as h100:1")
+    usual = Slurm()
+    minutes = usual.minutes if time is None else math.ceil(amounts.duration_s("--time", time, "m") / 60)
+    return Slurm(shards or usual.shards, partition, "0" if device == "cpu" else gpus or usual.gpus, minutes)
+
+
 def method(name: MethodName, cache: CacheName, constant: list[str] | None) -> Method:
     return Method(name.value, cache.value, tuple(constant or ()))
 
@@ -89,6 +137,17 @@ def seconds(flag: str, value: float) -> float:
 def given(context: typer.Context, names: Iterable[str]) -> list[str]:
     """Those of the parameters that the user wrote on the command line."""
     return [name for name in names if getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE"]
+
+
+def refuse_with_resume(context: typer.Context, allowed: set[str]) -> None:
+    """A resumed run takes all else from its file."""
+    for name in given(context, sorted(context.params.keys() - allowed)):
+        what = "a target" if name in ("targets", "suite") else f"--{name}"
+        raise UserError(f"--resume keeps the run's own selection and method, so it cannot go with {what}")
+
+
+def out_flag(out: Path) -> list[str]:
+    return [] if out == RESULTS else ["--out", encodable(str(out))]
 
 
 def tag(written: str | None) -> str | None:

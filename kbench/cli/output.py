@@ -32,6 +32,10 @@ def say(text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
 
 
+def cause(error: OSError) -> str:
+    return f"{f'{os.fsdecode(error.filename)}: ' if error.filename else ''}{error.strerror or error}"
+
+
 def check_file(flag: str, path: Path | None) -> None:
     """Find out before the work that its result could not be written."""
     if path is None:
@@ -46,7 +50,7 @@ def check_file(flag: str, path: Path | None) -> None:
         raise UserError(f"{flag} {path}: cannot be written: {error.strerror}") from None
 
 
-def write_file(path: Path, data: bytes) -> None:
+def write_file(path: Path, data: bytes, *, quiet: bool = False) -> None:
     try:
         if _is_stream(path):
             path.write_bytes(data)
@@ -54,7 +58,8 @@ def write_file(path: Path, data: bytes) -> None:
             write_atomically(path.resolve(), data)
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
-    say(f"Wrote {path}")
+    if not quiet:
+        say(f"Wrote {path}")
 
 
 def _is_stream(path: Path) -> bool:

@@ -13,7 +13,7 @@ from kbench.analysis.findings import exit_code
 from kbench.cli import options, output
 from kbench.records import store
 from kbench.records.encode import run_json
-from kbench.records.schema import Case, Job, Result, Run, case_text
+from kbench.records.schema import TIMED_KINDS, Case, Job, Result, Run, case_text
 from kbench.render.profile import profile_text
 from kbench.render.terminal import run_text
 from kbench.text import printable
@@ -26,15 +26,16 @@ if TYPE_CHECKING:
 class Watcher:
     """A bar on a terminal; elsewhere, a line for each result."""
 
-    def __init__(self, bar: "Progress | None") -> None:
-        self._bar = bar
+    def __init__(self, bar: "Progress | None", *, quiet: bool = False) -> None:
+        self._bar, self._quiet = bar, quiet
         self._task = bar.add_task("importing torch", total=None) if bar else None
         self._done = self._rows = 0
         self.run: Run | None = None
         self.path: Path | None = None
 
     def notice(self, text: str) -> None:
-        output.say(text)
+        if not self._quiet:
+            output.say(text)
 
     def began(self, run: Run, path: Path, rows: int) -> None:
         self.run, self.path, self._rows, self._done = run, path, rows, len(run.results)
@@ -51,13 +52,13 @@ class Watcher:
         )
         if not self._bar:
             outcome = time_text(result.time_us) if result.time_us else result.status
-            output.say(f"[{self._done}/{self._rows}] {result.op} {result.impl} {case_text(result.case)}: {outcome}")
+            self.notice(f"[{self._done}/{self._rows}] {result.op} {result.impl} {case_text(result.case)}: {outcome}")
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[Watcher]:
-    if not sys.stderr.isatty():
-        yield Watcher(None)
+def watching(*, quiet: bool = False) -> Iterator[Watcher]:
+    if quiet or not sys.stderr.isatty():
+        yield Watcher(None, quiet=quiet)
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -79,11 +80,11 @@ def watch_and_report(work: Callable[[Watcher], None], report: Callable[[Run], in
         if watcher and watcher.run and watcher.path:
             store.save(watcher.run, watcher.path)
             report(watcher.run)
-            _say_where(watcher.run, watcher.path)
+            say_where(watcher.run, watcher.path)
         raise
     assert watcher.run and watcher.path
     code = report(watcher.run)
-    _say_where(watcher.run, watcher.path)
+    say_where(watcher.run, watcher.path)
     raise typer.Exit(code)
 
 
@@ -99,11 +100,11 @@ def terminal_text(run: Run) -> str:
     return (profile_text if run.kind == "profile" else run_text)(run, output.width(), colour=output.colour())
 
 
-def _say_where(run: Run, path: Path) -> None:
-    output.say(f"Saved {path} and .csv")
+def say_where(run: Run, path: Path) -> None:
+    output.say(f"Saved {path}{', .csv, .md and .xml' if run.night else ' and .csv'}")
     logs = path.parent / "logs" / run.id
     if any(logs.glob("*.log")) and not any(result.log for result in run.results):
         output.say(f"What the impls printed is in {logs}")
-    if not run.complete and run.kind == "run":
+    if not run.complete and run.kind in TIMED_KINDS:
         name = run.id if path.parent == options.RESULTS else str(path)
-        output.say(f"Finish it with: kbench run --resume {shlex.quote(name)}")
+        output.say(f"Finish it with: kbench {run.kind} --resume {shlex.quote(name)}")

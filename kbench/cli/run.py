@@ -1,14 +1,11 @@
 """`kbench run`."""
 
-from typing import Annotated
-
 import typer
 
 from kbench.cli import options, output
 from kbench.errors import UserError
 from kbench.records.schema import Settings
 
-# A resumed run takes all else from its file.
 _GOES_WITH_RESUME = {"resume", "out", "device", "as_json"}
 
 
@@ -17,19 +14,22 @@ def command(
     targets: options.Targets = None,
     impl: options.Impls = None,
     case: options.Cases = None,
-    device: options.Device = "auto",
+    device: options.Devices = "auto",
     cache: options.Cache = options.CacheName.cold,
     constant: options.Constant = None,
     method: options.TimingMethod = options.MethodName.held,
-    processes: Annotated[
-        int, typer.Option("--processes", metavar="N", min=3, max=32, help="Worker processes to take samples from.")
-    ] = options.DEFAULTS.processes,
+    processes: options.Processes = options.DEFAULTS.processes,
     seed: options.Seed = None,
     seeds: options.Seeds = options.DEFAULTS.seeds,
     timeout: options.Timeout = options.DEFAULTS.timeout_s,
     strict: options.Strict = False,
     tag: options.Tag = None,
-    resume: Annotated[str | None, typer.Option("--resume", metavar="RUN", help="Finish an interrupted run.")] = None,
+    slurm: options.OnSlurm = False,
+    partition: options.Partition = None,
+    gpus: options.Gpus = None,
+    time: options.JobTime = None,
+    shards: options.Shards = None,
+    resume: options.Resume = None,
     out: options.Out = options.RESULTS,
     as_json: options.Json = False,
 ) -> None:
@@ -38,20 +38,21 @@ def command(
     from kbench.cli.progress import run_report, watch_and_report
     from kbench.records import store
     from kbench.runner.plan import check_method
-    from kbench.runner.resume import resume_run
-    from kbench.runner.run import Order, start_run
+    from kbench.runner.run import Order
+    from kbench.runner.start import resume_any, start_any
 
-    device = options.device(device)
+    device = options.devices(device)
     if resume is not None:
-        for name in options.given(context, sorted(context.params.keys() - _GOES_WITH_RESUME)):
-            given = "a target" if name == "targets" else f"--{name}"
-            raise UserError(f"--resume keeps the run's own selection and method, so it cannot go with {given}")
+        options.refuse_with_resume(context, _GOES_WITH_RESUME)
         path, run = store.open_run(resume, out, output.say)
-        watch_and_report(lambda watcher: resume_run(run, path, device, watcher), run_report(as_json=as_json))
+        if run.night:
+            raise UserError(f"{path} is a night. Finish it with `kbench nightly --resume`.")
+        watch_and_report(lambda watcher: resume_any(run, path, device, watcher), run_report(as_json=as_json))
 
     selections = select(options.targets(targets), impl or [], case or [])
     settings = Settings(options.seed(seed), seeds, processes, options.seconds("--timeout", timeout), strict)
     timing = options.method(method, cache, constant)
     check_method(timing, selections)
-    order = Order("run", options.command_line(), timing, settings, device, out, options.tag(tag))
-    watch_and_report(lambda watcher: start_run(order, selections, watcher), run_report(as_json=as_json))
+    wishes = options.slurm(slurm, device, partition, gpus, time, shards)
+    order = Order("run", options.command_line(), timing, settings, device, out, options.tag(tag), slurm=wishes)
+    watch_and_report(lambda watcher: start_any(order, selections, watcher), run_report(as_json=as_json))

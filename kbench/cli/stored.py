@@ -10,7 +10,7 @@ from kbench.analysis.matching import match, narrowed
 from kbench.cli import output
 from kbench.errors import UserError
 from kbench.records import store
-from kbench.records.schema import Run
+from kbench.records.schema import TIMED_KINDS, Run
 
 _HISTORY_RUNS = 10
 _HISTORY_BYTES = 8 << 20
@@ -31,14 +31,14 @@ def timed_run(name: str, out: Path) -> Run:
 def partner(run: Run, out: Path, ops: list[str], impls: list[str]) -> Run | None:
     """The newest other run that can be compared with this one."""
     for _, other in store.newest_first(out, output.say):
-        if other.id != run.id and other.kind == "run" and _comparable(narrowed(other, ops, impls), run):
+        if other.id != run.id and other.kind in TIMED_KINDS and _comparable(narrowed(other, ops, impls), run):
             return other
     return None
 
 
 def last_two(out: Path, ops: list[str], impls: list[str]) -> tuple[Run, Run] | None:
     stored = (narrowed(run, ops, impls) for _, run in store.newest_first(out, output.say))
-    runs: Iterator[Run] = (run for run in stored if run.kind == "run" and run.results)
+    runs: Iterator[Run] = (run for run in stored if run.kind in TIMED_KINDS and run.results)
     passed_over: list[str] = []
     while run := next(runs, None):
         # tee loads each file once, and only as far back as the search goes.
@@ -60,7 +60,7 @@ def history(out: Path) -> list[Run]:
             if len(runs) < _HISTORY_RUNS and (size := path.stat().st_size) <= room:
                 room -= size
                 with contextlib.suppress(UserError):
-                    runs += [run] if (run := store.load(path)).kind == "run" else []
+                    runs += [run] if (run := store.load(path)).kind in TIMED_KINDS else []
     return sorted(runs, key=lambda run: run.started or "", reverse=True)
 
 

@@ -27,14 +27,9 @@ def commit_and_dirty(results: Path) -> tuple[str | None, bool | None]:
 @functools.cache
 def folder_at(revision: str, folder: Path) -> Path:
     """A copy of the folder as it was at a revision, made without touching the working tree or the index."""
-    prefix = git("rev-parse", "--show-prefix", folder=folder)
-    if prefix is None:
-        raise UserError(f"git:{revision}: {folder} is not in a git repository, or git is not installed")
-    commit = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}", folder=folder)
-    if commit is None:
-        raise UserError(f"git:{revision}: the repository has no such revision")
+    commit, prefix = _resolved(revision, folder), git("rev-parse", "--show-prefix", folder=folder) or ""
     # Kept, so that builds are reused and a failure's command still finds its file.
-    copy = cache_folder("revisions") / f"{commit[:12]}-{hashlib.sha256(os.fsencode(prefix)).hexdigest()[:6]}"
+    copy = cache_folder("revisions") / f"{commit[:12]}-{_mark(prefix)}"
     if not copy.is_dir():
         copy.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=copy.parent) as name:
@@ -46,6 +41,38 @@ def folder_at(revision: str, folder: Path) -> Path:
             with contextlib.suppress(OSError):  # Another run has made it meanwhile.
                 tree.rename(copy)
     return copy / prefix
+
+
+def copy_holding(path: Path) -> Path | None:
+    """The copy of the current folder that the file is in, if it is in one."""
+    copies = cache_folder("revisions").resolve()
+    if not path.resolve().is_relative_to(copies) or (prefix := git("rev-parse", "--show-prefix")) is None:
+        return None
+    name = path.resolve().relative_to(copies).parts[0]
+    return copies / name / prefix if name.endswith(_mark(prefix)) else None
+
+
+def first_parents(good: str, bad: str) -> list[tuple[str, str]]:
+    """The hash and the subject of `good`, and of each commit on the main line from there to `bad`."""
+    first, last = (_resolved(revision.removeprefix("git:"), Path.cwd()) for revision in (good, bad))
+    if first == last or git("merge-base", "--is-ancestor", first, last) is None:
+        raise UserError(f"{good} is not an earlier commit than {bad}")
+    log = ("log", "--no-show-signature", "--format=%H %s", "--reverse")
+    lines = f"{git(*log, '-1', first, '--')}\n{git(*log, '--first-parent', f'{first}..{last}', '--')}".split("\n")
+    return [(line.partition(" ")[0], line.partition(" ")[2]) for line in lines]
+
+
+def _resolved(revision: str, folder: Path) -> str:
+    if git("rev-parse", "--show-prefix", folder=folder) is None:
+        raise UserError(f"git:{revision}: {folder} is not in a git repository, or git is not installed")
+    commit = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}", folder=folder)
+    if commit is None:
+        raise UserError(f"git:{revision}: the repository has no such revision")
+    return commit
+
+
+def _mark(prefix: str) -> str:
+    return hashlib.sha256(os.fsencode(prefix)).hexdigest()[:6]
 
 
 def git(*args: str, folder: Path | None = None, index: Path | None = None) -> str | None:

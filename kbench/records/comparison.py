@@ -34,6 +34,8 @@ class Row(Struct, kw_only=True, gc=False):
     # The command that repeats a failure, and the one that would decide an inconclusive row.
     reproduce: str | None = None
     settle: str | None = None
+    # In a night: its margin is wider, because it moves from night to night.
+    noisy: bool = False
 
 
 class Comparison(Struct, kw_only=True):

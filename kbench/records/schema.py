@@ -11,6 +11,8 @@ from kbench.records.profile import Launch, Profile
 SCHEMA = 1
 
 WORKING_TREE = "the working tree"
+# The runs that time a selection and do nothing else, and so follow each other.
+TIMED_KINDS = ("run", "nightly")
 
 Case = dict[str, int | float | str]
 Status = Literal["pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped"]
@@ -58,6 +60,8 @@ class Process(Struct):
     host_us: float | None = None
     discarded: int = 0
     tuning: dict[str, str] = {}
+    # On the CPU: the time of a fixed piece of work beside the samples, which shows how busy the host was.
+    pace_us: float | None = None
 
 
 class Result(Struct, kw_only=True):
@@ -74,6 +78,13 @@ class Result(Struct, kw_only=True):
     method: Method | None = None
     op_hash: str | None = None
     impl_hash: str | None = None
+    # Of the modules that it imported from the current folder.
+    imports_hash: str | None = None
+    # A night's verdict, and how many of the processes, the last ones, measured it again.
+    verdict: str | None = None
+    remeasured: int = 0
+    # Its index among the run's shards.
+    shard: int | None = None
     accuracy: Accuracy | None = None
     import_s: float | None = None
     first_call_s: float | None = None
@@ -100,6 +111,8 @@ class Environment(Struct, frozen=True):
     uuid: str | None = None
     arch: str | None = None
     memory_bytes: int | None = None
+    # How many GPUs torch sees.
+    cards: int | None = None
     driver: str | None = None
     cuda: str | None = None
     cudnn: str | None = None
@@ -153,6 +166,56 @@ class Duel(Struct, frozen=True):
     file: str | None = None
 
 
+class Shard(Struct):
+    """A share of a run's cases, measured on one card."""
+
+    # What was asked for: cuda:1, or a Slurm job's id.
+    place: str
+    complete: bool = False
+    environment: Environment | None = None
+    limits: Limits | None = None
+    problem: str | None = None
+
+
+class Slurm(Struct, frozen=True):
+    shards: int = 4
+    partition: str | None = None
+    # As in --gres=gpu:h100:1, without the first word. "0" runs on the CPU.
+    gpus: str = "1"
+    minutes: int = 60
+
+
+class Night(Struct, kw_only=True):
+    suite: str
+    # In percent, by op or op/impl. The one under "" is for all other rows.
+    thresholds: dict[str, float] = {}
+    # The suite lists no ops, so one that has gone is missing.
+    everything: bool = False
+    budget_s: float | None = None
+    keep: int | None = None
+    # The runs that the baseline was made of, after this night.
+    baseline: list[str] = []
+    # How many of its rows had no baseline, and became it.
+    adopted: int = 0
+    # None until it has been judged.
+    exit_code: int | None = None
+    # Why it did not start, or did not end.
+    problem: str | None = None
+    # What it was red for. The verdict has changed when this has.
+    attention: list[str] = []
+    # The verdict changed, and the command of --notify has not taken the news yet.
+    unreported: bool = False
+
+
+class Pin(Struct):
+    """A move of the baseline. The run that holds it has copies of the rows."""
+
+    action: Literal["set", "accept"]
+    # The run that the rows are from.
+    source: str
+    note: str = ""
+
+
 class Run(Struct, kw_only=True):
     schema: int
     id: str
@@ -171,8 +234,27 @@ class Run(Struct, kw_only=True):
     # A live comparison's A and B, as they were given.
     sides: tuple[str, str] | None = None
     duels: list[Duel] = []
+    night: Night | None = None
+    pin: Pin | None = None
+    # How the work is spread, if it is: over these devices, or by Slurm.
+    devices: list[str] = []
+    slurm: Slurm | None = None
+    shards: list[Shard] = []
     jobs: list[Job] = []
     results: list[Result]
+
+
+RowKey = tuple[str, str, frozenset[tuple[str, int | float | str]], Method | None]
+
+
+def row_key(result: Result) -> RowKey:
+    """What makes two results the same quantity, on one model of card."""
+    return result.op, result.impl, frozenset(result.case.items()), result.method
+
+
+def environment_of(run: Run, result: Result) -> Environment:
+    known = result.shard is not None and 0 <= result.shard < len(run.shards)
+    return (run.shards[result.shard or 0].environment if known else None) or run.environment
 
 
 def case_text(case: Case) -> str:

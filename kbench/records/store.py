@@ -6,16 +6,21 @@ import tempfile
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from kbench.errors import UserError, unknown
 from kbench.records.atomic import write_atomically
 from kbench.records.encode import run_csv, run_json
-from kbench.records.schema import SCHEMA, Run
+from kbench.records.schema import SCHEMA, Environment, Night, Pin, Run
 from kbench.text import as_utf8
 
 MAX_RUN_BYTES = 1 << 30
+
+_OPENING = b'{\n "schema": %d,' % SCHEMA
+
+Record = TypeVar("Record", bound=msgspec.Struct)
 
 
 class _Version(msgspec.Struct):
@@ -29,6 +34,11 @@ class Entry(msgspec.Struct):
     id: str
     tag: str | None = None
     started: str | None = None
+    complete: bool = False
+    kind: str = "run"
+    environment: Environment = Environment()
+    night: Night | None = None
+    pin: Pin | None = None
 
 
 def now() -> str:
@@ -60,12 +70,18 @@ def save(run: Run, path: Path) -> None:
 
 
 def load(path: Path) -> Run:
+    return load_as(path, Run)
+
+
+def load_as(path: Path, kind: type[Record]) -> Record:
+    """`kind` has some or all of a run's fields."""
     data = _read(path)
     try:
-        schema = msgspec.json.decode(data, type=_Version).schema
+        # kbench writes the version first, and then the file need not be read twice.
+        schema = SCHEMA if data.startswith(_OPENING) else msgspec.json.decode(data, type=_Version).schema
         if schema > SCHEMA:
             raise UserError(f"{path}: schema {schema} is newer than this kbench reads ({SCHEMA}). Upgrade kbench.")
-        return msgspec.json.decode(data, type=Run)
+        return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
         raise UserError(f"{path}: not a kbench run: {error}") from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -85,7 +101,8 @@ def entries(folder: Path) -> list[tuple[Path, Entry | None]]:
 
 
 def newest_first(folder: Path, warn: Callable[[str], None]) -> Iterator[tuple[Path, Run]]:
-    for path, _ in entries(folder):
+    """A move of the baseline measured nothing, and is left out."""
+    for path in (path for path, entry in entries(folder) if not (entry and entry.pin)):
         try:
             yield path, load(path)
         except UserError as error:
@@ -93,7 +110,11 @@ def newest_first(folder: Path, warn: Callable[[str], None]) -> Iterator[tuple[Pa
 
 
 def open_run(name: str, folder: Path, warn: Callable[[str], None]) -> tuple[Path, Run]:
-    """`latest` is the newest run that loads. Any other name is resolved by `find`."""
+    """`latest` is the newest run that loads. Any other name but `baseline` is resolved by `find`."""
+    if name == "baseline" and not is_file(Path(name)):
+        from kbench.records.baseline import load_baselines
+
+        return folder, load_baselines(folder)[0].as_run()
     if name == "latest" and not is_file(Path(name)) and (latest := next(newest_first(folder, warn), None)):
         return latest
     path = find(name, folder)

@@ -1,5 +1,7 @@
 """A comparison as terminal text, Markdown, CSV or JSON."""
 
+from collections.abc import Callable, Sequence
+
 import msgspec
 
 from kbench.records.comparison import Comparison, Row
@@ -21,7 +23,7 @@ def comparison_text(comparison: Comparison, width: int = 80, *, colour: bool = F
     for difference in comparison.differences:
         lines += paragraph(f"Differs: {difference}", width)
     if comparison.rows:
-        lines += ["", *_grid(comparison, width, colour)]
+        lines += ["", *rows_grid(comparison.rows, _HEADER, row_figures, comparison.differences, width, colour)]
     lines += ["", *paragraph(_summary(comparison), width)]
     lines += [styled(line, DIM, colour) for line in paragraph(comparison.basis, width)]
     for title, commands in _commands(comparison):
@@ -36,7 +38,7 @@ def comparison_markdown(comparison: Comparison) -> str:
         lines += [*(f"- Differs: {markdown_text(difference)}" for difference in comparison.differences), ""]
     if comparison.rows:
         rows = [
-            [row.op, row.impl, case_label(row.case, row.role), *_figures(row), "; ".join(row.notes)]
+            [row.op, row.impl, case_label(row.case, row.role), *row_figures(row), "; ".join(row.notes)]
             for row in comparison.rows
         ]
         lines += [*markdown_table([["op", "impl", "case", *_HEADER, "notes"], *rows], "lllrrrrll"), ""]
@@ -57,16 +59,23 @@ def comparison_json(comparison: Comparison) -> str:
     return msgspec.json.format(msgspec.json.encode(comparison), indent=1).decode()
 
 
-def _grid(comparison: Comparison, width: int, colour: bool) -> list[str]:
+def rows_grid(
+    rows: Sequence[Row],
+    names: list[str],
+    figures_of: Callable[[Row], list[str]],
+    said: Sequence[str],
+    width: int,
+    colour: bool,
+) -> list[str]:
     """The op and the impl stand above their rows. Where the cases are too wide, their parameters' names do too."""
-    rows, figures = comparison.rows, [_figures(row) for row in comparison.rows]
-    room = width - 2 - sum(2 + max(map(len, column)) for column in zip(_HEADER, *figures, strict=True))
+    figures = [figures_of(row) for row in rows]
+    room = width - 2 - sum(2 + max(map(len, column)) for column in zip(names, *figures, strict=True))
     terse = max(len(case_label(row.case, row.role)) for row in rows) > room
     cells = [
         [f"  {case_label(row.case, row.role, terse=terse)}", *each] for row, each in zip(rows, figures, strict=True)
     ]
-    header, *body = aligned([["  case", *_HEADER], *cells], "lrrrrl")
-    lines, heading, said = [styled(header, DIM, colour)], None, set(comparison.differences)
+    header, *body = aligned([["  case", *names], *cells], "lrrrrl"[: len(names) + 1])
+    lines, heading = [styled(header, DIM, colour)], None
     for row, line in zip(rows, body, strict=True):
         if heading != (now := f"{row.op} {row.impl}" + (f" ({','.join(row.case)})" if terse else "")):
             heading = now
@@ -77,15 +86,15 @@ def _grid(comparison: Comparison, width: int, colour: bool) -> list[str]:
     return lines
 
 
-def _figures(row: Row) -> list[str]:
+def row_figures(row: Row) -> list[str]:
     sides = ((row.a_us, row.a_status), (row.b_us, row.b_status))
     times = [time_text(time_us) if time_us else status or "-" for time_us, status in sides]
     known = row.low_pct is not None and row.high_pct is not None
-    change = "-" if row.change_pct is None else f"{_signed(row.change_pct)}%"
-    return [*times, change, f"{_signed(row.low_pct or 0)}..{_signed(row.high_pct or 0)}" if known else "-", row.verdict]
+    change = "-" if row.change_pct is None else f"{signed(row.change_pct)}%"
+    return [*times, change, f"{signed(row.low_pct or 0)}..{signed(row.high_pct or 0)}" if known else "-", row.verdict]
 
 
-def _signed(percent: float) -> str:
+def signed(percent: float) -> str:
     return f"{percent:+.1f}" if abs(percent) < 99.95 else f"{percent:+.0f}" if percent < 1e6 else "+inf"
 
 
@@ -94,12 +103,16 @@ def _setting(comparison: Comparison) -> str:
     return f"{how} on {comparison.device or 'an unknown device'}, threshold {comparison.threshold_pct:g}%."
 
 
-def _summary(comparison: Comparison) -> str:
+def counts_text(comparison: Comparison) -> str:
     parts = [f"{count} {verdict}" for verdict, count in comparison.counts.items()]
     parts += [f"{comparison.skipped_in_both} skipped"] if comparison.skipped_in_both else []
-    text = f"{', '.join(parts) or 'No rows'}."
+    return ", ".join(parts) or "No rows"
+
+
+def _summary(comparison: Comparison) -> str:
+    text = f"{counts_text(comparison)}."
     if comparison.geomean_change_pct is not None:
-        text += f" Geometric mean {_signed(comparison.geomean_change_pct)}%."
+        text += f" Geometric mean {signed(comparison.geomean_change_pct)}%."
     if comparison.counts.keys() <= {"missing", "new"}:
         text += " No row was measured on both sides."
     if "incomparable" in comparison.counts:

@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from kbench.analysis.trace import time_by_name
 from kbench.records.limits import Limits
-from kbench.records.schema import Result, Run
+from kbench.records.schema import Result, Run, case_text
 from kbench.render.profile import by_case
 from kbench.text import printable
 from kbench.units import size_text, time_text
@@ -29,6 +29,7 @@ _WIDTH_IN = 10.0
 _ROOFLINE_IN = 4.2
 _MAX_HEIGHT_IN = 300.0
 _NAMED_KERNELS = 7
+_NAMED_CASES = 8
 
 Panel = tuple[float, Callable[[Axes], None]]
 
@@ -41,9 +42,16 @@ def profile_picture(run: Run, form: str) -> bytes:
     return _picture(panels or [(1.0, _nothing)], form, run.environment.device)
 
 
-def roofline_picture(run: Run, form: str) -> bytes | None:
-    panels = _rooflines(run)
-    return _picture(panels, form, None) if panels else None
+def op_pictures(run: Run) -> list[bytes]:
+    """For a run of one op, as SVG: its times across the cases, and its roofline. See `impl_mark`."""
+    timed = [result for result in run.results if result.time_us]
+    across: Panel = (_ROOFLINE_IN, partial(_across_cases, timed))
+    return [_picture([panel], "svg", None) for panel in (across, *_rooflines(run))] if timed else []
+
+
+def impl_mark(impl: str) -> str:
+    """The id of each SVG group that belongs to an impl starts with this."""
+    return f"impl-{impl.encode().hex()}-"
 
 
 def _picture(panels: Sequence[Panel], form: str, title: str | None) -> bytes:
@@ -123,7 +131,33 @@ def _points(axes: Axes, results: Sequence[Result], point: Callable[[Result], tup
         axes.plot([], [], marker, color=colour, label=_label(impl))
         for result in (each for each in results if each.impl == impl):
             hollow = result.limit and result.limit.less_arithmetic
-            axes.plot(*point(result), marker, color=colour, markerfacecolor="none" if hollow else colour)
+            fill, gid = "none" if hollow else colour, f"{impl_mark(impl)}{len(axes.lines)}"
+            axes.plot(*point(result), marker, color=colour, markerfacecolor=fill, gid=gid)
+
+
+def _across_cases(results: Sequence[Result], axes: Axes) -> None:
+    """Against the one number in which the cases differ. Where there are more, the cases stand in order of work."""
+    cases = {
+        case_text(each.case): each.case for each in sorted(results, key=lambda r: r.work_flops or r.work_bytes or 0)
+    }
+    names = list(results[0].case)
+    varied = [name for name in names if len({case.get(name) for case in cases.values()}) > 1] or names
+    sizes = [case.get(varied[0]) for case in cases.values()] if len(varied) == 1 else [None]
+    numbers = [float(size) for size in sizes if isinstance(size, int | float) and size > 0]
+    to_scale = len(numbers) == len(cases)
+    places = dict(zip(cases, numbers if to_scale else range(1, len(cases) + 1), strict=True))
+    for index, impl in enumerate(dict.fromkeys(result.impl for result in results)):
+        points = sorted((places[case_text(each.case)], each.time_us) for each in results if each.impl == impl)
+        style: Any = {"marker": _MARKERS[index % len(_MARKERS)], "color": _COLOURS[index % len(_COLOURS)]}
+        axes.plot(*zip(*points, strict=True), label=_label(impl), gid=f"{impl_mark(impl)}line", **style)
+    _finish(axes, f"{results[0].op}: time by case", printable(", ".join(varied)), "time")
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: time_text(value)))
+    if not to_scale:
+        axes.set_xscale("linear")
+    if len(cases) <= _NAMED_CASES or not to_scale:
+        labels = [printable(", ".join(str(case.get(name)) for name in varied))[:40] for case in cases.values()]
+        every = math.ceil(len(cases) / _NAMED_CASES)
+        axes.set_xticks(list(places.values())[::every], labels[::every])
 
 
 def _finish(axes: Axes, title: str, across: str, up: str) -> None:

@@ -19,7 +19,7 @@ from kbench.records.schema import Case, Duel, Process, Result, Run, case_text
 from kbench.runner.jobs import fails_tests, run_job
 from kbench.runner.measure import Measurer, add_turns
 from kbench.runner.plan import plan
-from kbench.runner.run import Observer, Order, new_run, open_log, open_site
+from kbench.runner.run import Observer, Order, finish, new_run, open_log, open_site
 from kbench.text import counted
 
 # An op's usual cases get an answer while the user waits. On a slow host the first look alone takes over 1 s a case,
@@ -67,7 +67,7 @@ def start_live(
     store.check_writable(order.out)
     with open_site(order, (each.selection.op for each in contests), observer) as site:
         tasks = [plan([each.selection], order.method, on_gpu=site.environment.uuid is not None) for each in contests]
-        run = new_run(order, site, [task for pair in tasks for task in pair])
+        run = new_run(order, site.environment, [task for pair in tasks for task in pair])
         run.sides, run.duels = sides, [each.duel for each in contests]
         path, rows = order.out / f"{run.id}.json", sum(len(pair[0].job.cases) for pair in tasks)
         store.save(run, path)
@@ -83,7 +83,7 @@ def start_live(
             finally:
                 for side in both:
                     side.measurer.log.close()
-        run.complete, run.finished = True, store.now()
+        finish(run)
         store.save(run, path)
 
 

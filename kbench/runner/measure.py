@@ -5,6 +5,7 @@ import shlex
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from kbench.analysis.bounds import bound
@@ -35,6 +36,7 @@ class Site:
     device: str
     kind: str
     limits: Limits | None
+    out: Path
     # An op is audited once for each case, by whichever impl's worker gets there first.
     audits: dict[tuple[str, str], list[Finding]] = field(default_factory=dict)
 
@@ -131,6 +133,7 @@ class Measurer:
         result = self.row(case, role, status="pass", findings=findings, accuracy=checked.accuracy)
         result.first_call_s, result.peak_memory_bytes = checked.first_call_s, checked.peak_memory_bytes
         result.work_bytes, result.work_flops = checked.work_bytes, checked.work_flops
+        result.imports_hash = checked.imports_hash
         if turns:
             add_turns(result, turns, len(crew.workers))
         if self.site.limits and result.time_us:

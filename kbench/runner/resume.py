@@ -1,5 +1,6 @@
 """Finish an interrupted run, if all that it measured is still as it was."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from kbench.catalog.files import BUILTIN_ROOT
@@ -9,7 +10,6 @@ from kbench.catalog.ops import load_op
 from kbench.errors import UserError
 from kbench.records import store
 from kbench.records.schema import Environment, Job, Run
-from kbench.runner.jobs import planned_rows
 from kbench.runner.plan import Task
 from kbench.runner.run import Observer, Order, carry_out, open_site
 
@@ -18,24 +18,24 @@ _MUST_MATCH = ("device", "uuid", "driver", "cuda", "torch", "triton", "kbench")
 
 
 def resume_run(run: Run, path: Path, device: str, observer: Observer) -> None:
-    if run.kind != "run" or not run.jobs:
-        raise UserError(f"{path}: only a run that `kbench run` started can be resumed")
-    if run.complete:
-        observer.notice(f"{run.id} is complete already.")
-        store.save(run, path)  # A kill between the two files leaves the CSV one step behind.
-        observer.began(run, path, sum(len(planned_rows(job, run.kind)) for job in run.jobs))
-        return
-    tasks = [_task(run, job) for job in run.jobs]
+    tasks = tasks_of(run)
     store.check_writable(path.parent)
     if device == "auto" and run.environment.device_type == "cpu":
         device = "cpu"
-    order = Order(run.kind, run.command, run.jobs[0].method, run.settings, device, path.parent)
-    with open_site(order, (task.op for task in tasks), observer) as site:
-        _require_same(run, site.environment)
+    with open_site(order_of(run, device, path.parent), (task.op for task in tasks), observer) as site:
+        require_same(run, site.environment, _MUST_MATCH)
         for leftover in path.parent.glob(f".{run.id}.*.tmp"):
             leftover.unlink(missing_ok=True)
         # It may have been running still, and have gone on while this process waited for the card.
         carry_out(store.load(path), path, site, tasks, observer)
+
+
+def order_of(run: Run, device: str, out: Path) -> Order:
+    return Order(run.kind, run.command, run.jobs[0].method, run.settings, device, out)
+
+
+def tasks_of(run: Run) -> list[Task]:
+    return [_task(run, job) for job in run.jobs]
 
 
 def _task(run: Run, job: Job) -> Task:
@@ -50,8 +50,8 @@ def _task(run: Run, job: Job) -> Task:
     return Task(op, load_impl(job.impl, path), job)
 
 
-def _require_same(run: Run, present: Environment) -> None:
-    for name in _MUST_MATCH:
+def require_same(run: Run, present: Environment, names: Sequence[str]) -> None:
+    for name in names:
         before, now = getattr(run.environment, name), getattr(present, name)
         if before != now:
             hint = ". If that one is here, name it with --device" if name in ("device", "uuid") else ""

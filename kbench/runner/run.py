@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -17,7 +17,7 @@ from kbench.errors import UserError
 from kbench.machine.git import commit_and_dirty
 from kbench.protocol import Describe, Described, Rejected
 from kbench.records import store
-from kbench.records.schema import SCHEMA, Case, Environment, Job, Method, Result, Run, Settings
+from kbench.records.schema import SCHEMA, Case, Environment, Job, Method, Night, Result, Run, Settings, Slurm
 from kbench.runner.fuzz import draw_cases
 from kbench.runner.jobs import fuzz_job, planned_rows, run_job
 from kbench.runner.limits import card_limits
@@ -37,6 +37,26 @@ class Observer(Protocol):
     def finished(self, result: Result) -> None: ...
 
 
+class Notices:
+    """An observer that shows no progress."""
+
+    def __init__(self, notice: Callable[[str], None]) -> None:
+        self._notice = notice
+        self.run: Run | None = None
+
+    def notice(self, text: str) -> None:
+        self._notice(text)
+
+    def began(self, run: Run, path: Path, rows: int) -> None:
+        self.run = run
+
+    def working(self, job: Job, case: Case) -> None:
+        pass
+
+    def finished(self, result: Result) -> None:
+        pass
+
+
 @dataclass(frozen=True)
 class Order:
     """What a command asks for."""
@@ -49,22 +69,39 @@ class Order:
     out: Path
     tag: str | None = None
     fuzz: int = 0
+    night: Night | None = None
+    slurm: Slurm | None = None
+    # A night that fell back to the CPU would start a baseline there, and be green.
+    expects_gpu: bool = False
 
 
 def start_run(order: Order, selections: Sequence[Selection], observer: Observer) -> None:
     store.check_writable(order.out)
     with open_site(order, (each.op for each in selections), observer) as site:
-        on_gpu = site.environment.uuid is not None
-        tasks = plan(selections, order.method, on_gpu=on_gpu)
-        for task in tasks if order.kind == "profile" else []:
-            task.job.tests = []
-        for name in {each.op.name for each in selections} - {task.op.name for task in tasks}:
-            observer.notice(f"{name} has no impls. Put a file with custom_kernel(data) in impls/{name}/.")
-        run = new_run(order, site, tasks)
-        for each in selections:
-            if each.whole:
-                run.whole_ops.setdefault(each.op.name, []).extend(resolve_picks(each, on_gpu=on_gpu))
+        run, tasks = planned_run(
+            order, site.environment, selections, observer, on_gpu=site.environment.uuid is not None
+        )
+        run.limits = site.limits
         carry_out(run, order.out / f"{run.id}.json", site, tasks, observer, order.fuzz)
+
+
+def planned_run(
+    order: Order, environment: Environment, selections: Sequence[Selection], observer: Observer, *, on_gpu: bool
+) -> tuple[Run, list[Task]]:
+    if order.expects_gpu and not on_gpu:
+        raise UserError(
+            f"no GPU was found, and the last night in {order.out} had one. See `kbench doctor`, or give --device cpu."
+        )
+    tasks = plan(selections, order.method, on_gpu=on_gpu)
+    for task in tasks if order.kind == "profile" else []:
+        task.job.tests = []
+    for name in {each.op.name for each in selections} - {task.op.name for task in tasks}:
+        observer.notice(f"{name} has no impls. Put a file with custom_kernel(data) in impls/{name}/.")
+    run = new_run(order, environment, tasks)
+    for each in selections:
+        if each.whole:
+            run.whole_ops.setdefault(each.op.name, []).extend(resolve_picks(each, on_gpu=on_gpu))
+    return run, tasks
 
 
 @contextlib.contextmanager
@@ -84,7 +121,7 @@ def open_site(order: Order, ops: Iterable[Op], observer: Observer) -> Iterator[S
             try:
                 tabled = order.kind not in ("test", "compare")
                 limits = card_limits(launcher, environment, order.method, observer.notice) if tabled else None
-                yield Site(launcher, environment, order.settings, order.device, order.kind, limits)
+                yield Site(launcher, environment, order.settings, order.device, order.kind, limits, order.out)
             finally:
                 stack.close()  # The workers leave the card before the next run gets it.
 
@@ -98,7 +135,7 @@ def describe(launcher: Launcher, device: str, ops: Iterable[Op] = ()) -> Environ
         raise UserError(f"cannot start a worker and import the ops: {rejection}") from None
 
 
-def new_run(order: Order, site: Site, tasks: Sequence[Task]) -> Run:
+def new_run(order: Order, environment: Environment, tasks: Sequence[Task]) -> Run:
     return Run(
         schema=SCHEMA,
         id=store.new_id(),
@@ -108,8 +145,8 @@ def new_run(order: Order, site: Site, tasks: Sequence[Task]) -> Run:
         started=store.now(),
         command=order.command,
         settings=order.settings,
-        environment=site.environment,
-        limits=site.limits,
+        environment=environment,
+        night=order.night,
         baselines={task.op.name: task.op.baseline for task in tasks},
         jobs=[task.job for task in tasks],
         results=[],
@@ -119,25 +156,39 @@ def new_run(order: Order, site: Site, tasks: Sequence[Task]) -> Run:
 def carry_out(run: Run, path: Path, site: Site, tasks: Sequence[Task], observer: Observer, fuzz: int = 0) -> None:
     store.save(run, path)
     observer.began(run, path, sum(len(planned_rows(task.job, run.kind)) + fuzz for task in tasks))
-    for task in tasks:
-        measurer = Measurer(site, task, open_log(path.parent, run, task.job))
-        try:
+    if run.night:
+        # Judging brings scipy with it, which other runs need not wait for.
+        from kbench.runner.confirm import confirm, load_past
+
+        past = load_past(run, site.out, observer.notice)
+    # Shards run side by side, and each has logs of its own.
+    suffix = "" if path.parent == site.out else f"-{path.stem}"
+    measurers = [Measurer(site, task, open_log(site.out, run, task.job, suffix)) for task in tasks]
+    try:
+        for measurer in measurers:
             for result in _results(run, measurer, observer, fuzz):
                 run.results.append(result)
                 store.save(run, path)
                 observer.finished(result)
             measurer.crew.dismiss()
-        finally:
+        if run.night:
+            confirm(run, past, measurers, observer.notice)
+    finally:
+        for measurer in measurers:
             measurer.log.close()
-    run.complete, run.finished = True, store.now()
+    finish(run)
     store.save(run, path)
 
 
-def open_log(out: Path, run: Run, job: Job) -> Log:
+def finish(run: Run) -> None:
+    run.complete, run.finished = True, store.now()
+
+
+def open_log(out: Path, run: Run, job: Job, suffix: str = "") -> Log:
     name = f"{job.op}-{job.impl}"
     plain = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[:100]
     unique = "" if plain == name else "-" + hashlib.sha256(name.encode()).hexdigest()[:6]
-    return Log(out / "logs" / re.sub(r"[^\w-]", "_", run.id) / f"{plain}{unique}.log")
+    return Log(out / "logs" / re.sub(r"[^\w-]", "_", run.id) / f"{plain}{unique}{suffix}.log")
 
 
 def _results(run: Run, measurer: Measurer, observer: Observer, fuzz: int) -> Iterator[Result]:

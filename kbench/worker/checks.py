@@ -7,6 +7,7 @@ import torch
 from kbench.protocol import Checked, Rejected
 from kbench.records.schema import Finding
 from kbench.worker.bench import Bench, Call
+from kbench.worker.loader import imports_hash
 
 _LATE_HOLD_US = 1000.0
 _MAX_LATE_HOLD_US = 100_000.0
@@ -29,7 +30,7 @@ def check(bench: Bench, seeds: int) -> Checked:
     findings = list(bench.findings.values())
     *inputs, output = bench.draw().data
     arithmetic = next((name for dtype, name in _WIDEST_FIRST.items() if any(x.dtype == dtype for x in inputs)), None)
-    work = (bench.work_bytes, bench.work_flops, output.nbytes, arithmetic)
+    work = (bench.work_bytes, bench.work_flops, imports_hash(), output.nbytes, arithmetic)
     return Checked(bench.take_accuracy(), findings, first_call_s, peak, *work)
 
 

@@ -30,6 +30,7 @@ def describe(request: Describe) -> Described:
             uuid=_uuid(str(card.uuid), card.name) if card else None,
             arch=f"sm_{card.major}{card.minor}" if card else None,
             memory_bytes=card.total_memory if card else None,
+            cards=torch.cuda.device_count() if card else None,
             driver=nvml.driver_version() if card else None,
             cuda=torch.version.cuda,
             cudnn=_cudnn_version() if card else None,

@@ -16,6 +16,8 @@ from kbench.records.schema import Telemetry
 _CYCLES_PER_US = 3000
 _BOARD_FILL_BYTES = 256 << 20
 _M_PERTURB = -6
+_PACE_STEPS = 10_000
+_PACE_PRODUCTS = 10
 
 _host_clock_ns = time.perf_counter_ns
 
@@ -49,6 +51,7 @@ class Device(Protocol):
     def release_memory(self) -> None: ...
     def read_clock(self) -> Telemetry | None: ...
     def read_state(self) -> Telemetry | None: ...
+    def pace_us(self) -> float | None: ...
 
 
 class Host:
@@ -109,6 +112,15 @@ class Host:
 
     def read_state(self) -> Telemetry | None:
         return None
+
+    def pace_us(self) -> float | None:
+        """A little of each speed that a neighbour takes away: the interpreter's, the vector units' and memory's."""
+        square, start = torch.ones(96, 96), _host_clock_ns()
+        sum(map(abs, range(_PACE_STEPS)))
+        for _ in range(_PACE_PRODUCTS):
+            torch.mm(square, square)
+        self.flush()
+        return (_host_clock_ns() - start) / 1000
 
 
 class SanitizedGpu(Host):
@@ -228,6 +240,9 @@ class Gpu:
 
     def read_state(self) -> Telemetry | None:
         return nvml.read_state(self._uuid)
+
+    def pace_us(self) -> float | None:
+        return None
 
     def _impl_segments(self) -> list[dict[str, Any]]:
         segments = torch.cuda.memory_snapshot() if self._pool else []

@@ -1,11 +1,17 @@
 """Import a file by its path."""
 
+import contextlib
+import functools
+import hashlib
 import importlib.machinery
 import importlib.util
+import os
 import re
 import sys
 import types
 from pathlib import Path
+
+_OWN = re.compile(r"kbench($|[._])")
 
 
 class _FreshLoader(importlib.machinery.SourceFileLoader):
@@ -32,3 +38,19 @@ def import_file(path: Path, package: str) -> types.ModuleType:
     finally:
         sys.dont_write_bytecode = before
     return module
+
+
+def imports_hash() -> str:
+    """Of the modules that were loaded from the current folder. An impl is often a thin call of its team's package."""
+    here, modules = f"{Path.cwd()}{os.sep}", list(sys.modules.items())
+    # kbench, the op and the impl have a version or a hash of their own.
+    files = (str(getattr(module, "__dict__", {}).get("__file__")) for name, module in modules if not _OWN.match(name))
+    own = sorted({file for file in files if file.startswith(here) and "-packages/" not in file})
+    return hashlib.sha256(b"".join(map(_digest, own))).hexdigest()[:16]
+
+
+@functools.cache
+def _digest(file: str) -> bytes:
+    with contextlib.suppress(OSError), Path(file).open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").digest()
+    return b""

@@ -21,6 +21,7 @@ from kbench.worker.devices import Device, Gpu, Host, SanitizedGpu
 from kbench.worker.failures import is_device_fault, is_out_of_memory
 from kbench.worker.guard import Guard
 from kbench.worker.loader import import_file
+from kbench.worker.revision import follow_revision
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ def build_rig(request: Load, pulse: Pulse) -> tuple[Rig, Loaded]:
     op = load_definition(request.op)
     board.install(op, path.parent)
     isolate_builds(path)
+    follow_revision(path)
     guard, defaults, began = Guard(), _torch_flags(), time.perf_counter()
     # CUDA is still untouched, so the environment variables that an impl sets at import take effect.
     with pulse.in_impl(), guard.impl_state():

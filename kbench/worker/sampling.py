@@ -50,6 +50,7 @@ class Sampler:
         bench, began = self.bench, time.perf_counter()
         samples: list[float] = []
         host: list[float] = []
+        paces: list[float | None] = []
         readings, discarded, misses = [], 0, 0
         while not self._enough(samples, count, time.perf_counter() - began):
             if bench.has_exact_inputs and self._timed_calls % _EXACT_EVERY == 2:
@@ -60,6 +61,7 @@ class Sampler:
             elapsed_us = call.lap.elapsed_us()
             if time.perf_counter() - self._last_reading > _TELEMETRY_EVERY_S:
                 readings.append(bench.device.read_clock())
+                paces.append(bench.device.pace_us())
                 self._last_reading = time.perf_counter()
             bench.accept(call, " (timed)")
             if call.lap.held or self._blocking or bench.rig.method.name == "leaderboard":
@@ -72,7 +74,8 @@ class Sampler:
                 self._blocking = misses == _MISSES_IN_A_ROW
             del call
         self._require_possible(statistics.median(samples))
-        process = Process(samples, round(statistics.median(host), 1), discarded, self._tuning)
+        pace_us = round(statistics.median(known), 1) if (known := list(filter(None, paces))) else None
+        process = Process(samples, round(statistics.median(host), 1), discarded, self._tuning, pace_us)
         findings = [*bench.findings.values(), *self._sync_findings(process)]
         # These queries are slow, and a live comparison asks for many short turns.
         self._state = self._state or bench.device.read_state()
