@@ -13,8 +13,10 @@ COMMAND = [sys.executable, "-m", "kbench"]
 
 
 def environment(extra=None):
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    return {**os.environ, "PYTHONPATH": path, "COLUMNS": "80", **(extra or {})}
+    extra = extra or {}
+    path = os.pathsep.join(filter(None, [extra.get("PYTHONPATH"), str(ROOT), os.environ.get("PYTHONPATH")]))
+    # A night in a test must not write into the summary of the job that runs the tests.
+    return {**os.environ, "COLUMNS": "80", "GITHUB_STEP_SUMMARY": "", **extra, "PYTHONPATH": path}
 
 
 def kbench(folder, *args, env=None, code=None):
@@ -92,3 +94,14 @@ def processes_in(folder):
         except OSError:
             continue
     return found
+
+
+def git(folder, *args):
+    command = ["git", "-c", "user.name=t", "-c", "user.email=t@localhost", "-c", "commit.gpgsign=false", *args]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def commit(folder, subject):
+    git(folder, "add", "--all")
+    git(folder, "commit", "--allow-empty", "--message", subject)
+    return git(folder, "rev-parse", "HEAD")

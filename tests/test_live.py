@@ -3,11 +3,10 @@
 import itertools
 import shlex
 import signal
-import subprocess
 
 import pytest
 import simulation
-from harness import kbench, processes_in, run_json, saved_runs, start, sum_impl, wait_for, write
+from harness import git, kbench, processes_in, run_json, saved_runs, start, sum_impl, wait_for, write
 
 from kbench.records import store
 from kbench.records.schema import Duel
@@ -79,10 +78,6 @@ def test_two_impl_names_and_one_that_cannot_run_here(tmp_path):
 def test_a_revision_is_measured_without_touching_the_working_tree_or_the_index(tmp_path):
     repository, folder = tmp_path / "my repo", tmp_path / "my repo/kernels"
 
-    def git(*args):
-        command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *args]
-        subprocess.run(command, cwd=repository, check=True, capture_output=True)
-
     def state():
         files = (path for path in repository.rglob("*") if path.is_file())
         return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
@@ -94,10 +89,10 @@ def test_a_revision_is_measured_without_touching_the_working_tree_or_the_index(t
     for name in ("untouched", "removed"):
         sum_impl(folder / f"impls/vectorsum/{name}.py")
     for args in (["init"], ["add", "."], ["commit", "-m", "slow"]):
-        git(*args)
+        git(repository, *args)
     write(helper, "PAUSE = 0")
-    git("commit", "-am", "quick")
-    git("rm", "kernels/impls/vectorsum/removed.py")
+    git(repository, "commit", "-am", "quick")
+    git(repository, "rm", "kernels/impls/vectorsum/removed.py")
     sum_impl(folder / "impls/vectorsum/added.py")
 
     before, env = state(), {"KBENCH_CACHE_DIR": str(tmp_path / "cache")}

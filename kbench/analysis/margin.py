@@ -25,8 +25,10 @@ _HOST = 0.01
 # Means over many processes do not move in the timer's steps, so this is below a comparison's floor.
 _FLOOR_US = 0.1
 # The most that the nights which agree with a baseline may lie from it.
-_AGREEMENT = 0.05
+_AGREEMENT = 0.1
+# The most that a row slows for each 1% that the host's pace does, and the noise in one process's pace.
 _PACE_TIMES = 1.5
+_PACE_NOISE = 0.05
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,9 @@ class _Bar:
 
 
 # Nights have heavy tails, and a year holds tens of thousands of rows. Few are edited, or are high twice running.
-_EDITED = _Bar(3.0, 3.0, 3.0)
-_TWICE = _Bar(4.0, 5.0, 3.5)
-_ONCE = _Bar(5.0, 13.0, 4.5)
+_EDITED = _Bar(3.5, 3.0, 3.0)
+_TWICE = _Bar(4.5, 7.0, 3.5)
+_ONCE = _Bar(5.5, 14.0, 4.5)
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,13 @@ class Point:
     launches: int
     # The deviation that its findings, or on the CPU the scatter of its samples, lead one to expect.
     unsteadiness: float
-    pace: float | None
+    # On the CPU: each process's pace and figure.
+    paced: tuple[tuple[float, float], ...]
     verdict: str | None
+
+    @property
+    def pace(self) -> float:
+        return _middle([pace for pace, _ in self.paced]) if self.paced else 0.0
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,7 @@ def point(result: Result, environment: Environment) -> Point | None:
     logs, on_host = figures.logs, environment.device_type == "cpu"
     fresh = logs[-result.remeasured :] if result.remeasured else []
     paces = [math.log(process.pace_us) for process in result.processes if process.pace_us]
-    scatter = (result.spread_pct or 0) / 100 if on_host else 0.0
+    scatter = (result.spread_pct or 0) / 200 if on_host else 0.0
     return Point(
         level=_middle(logs),
         processes=len(logs),
@@ -96,7 +103,7 @@ def point(result: Result, environment: Environment) -> Point | None:
         card=None if on_host else environment.uuid or "",
         launches=sum(each.count for each in result.kernels or ()) or 1,
         unsteadiness=max(scatter, UNSTEADY * is_unsteady(result)),
-        pace=_middle(paces) if paces else None,
+        paced=tuple(zip(paces, logs, strict=True)) if len(paces) == len(logs) else (),
         verdict=result.verdict,
     )
 
@@ -109,12 +116,13 @@ def assess(tonight: Point, base: Point, past: Sequence[Point], threshold: float,
     """`past` is the recent nights, oldest first. `edited_rows` counts the rows that differ from the night before."""
     time_us, last = math.exp(base.level), past[-1] if past else base
     process = _process_deviation([*past, base, tonight], tonight, time_us)
+    sway = _sway([*past, base, tonight])
     usual = _usual_night(tonight, base, time_us)
-    unusual = max(_seen_at_night(past, process), tonight.unsteadiness, base.unsteadiness)
+    unusual = max(_seen_at_night(past, process, sway), tonight.unsteadiness, base.unsteadiness)
     shift, nights, known = _settled(base, past, math.hypot(process / math.sqrt(base.processes), usual))
     least = max(math.log1p(threshold), (HOST_CLOCK.floor_us if base.card is None else _FLOOR_US) / time_us)
     # A busy host slows everything, and the fixed work that is timed beside each sample says by how much.
-    load = _PACE_TIMES * (tonight.pace - base.pace) if tonight.pace and base.pace else 0.0
+    load = sway * (tonight.pace - base.pace) if tonight.paced and base.paced else 0.0
 
     def reach(bar: _Bar, processes: int) -> float:
         between = max(bar.night * usual, bar.noisy * unusual) * math.sqrt(1 + 1 / nights)
@@ -182,10 +190,26 @@ def _usual_night(tonight: Point, base: Point, time_us: float) -> float:
     return _ONE_CARD if tonight.card == base.card else math.hypot(_OTHER_CARD, _OTHER_CARD_US / time_us)
 
 
-def _seen_at_night(past: Sequence[Point], process: float) -> float:
+def _sway(points: Sequence[Point]) -> float:
+    """An upper bound on how far the row follows the host's pace, from the processes within each night."""
+    xx = xy = yy = 0.0
+    degrees = 0
+    for each in (each for each in points if each.paced):
+        mean_x, mean_y = map(statistics.fmean, zip(*each.paced, strict=True))
+        for x, y in each.paced:
+            xx, xy, yy = xx + (x - mean_x) ** 2, xy + (x - mean_x) * (y - mean_y), yy + (y - mean_y) ** 2
+        degrees += len(each.paced) - 1
+    varied = xx - degrees * _PACE_NOISE**2
+    if varied <= 0 or degrees < 4:
+        return _PACE_TIMES
+    return min(_PACE_TIMES, _PACE_TIMES * (max(0, xy) + 3 * math.sqrt(xx * yy / degrees)) / varied)
+
+
+def _seen_at_night(past: Sequence[Point], process: float, sway: float) -> float:
     """From the falls between nights of the same code. A rise that has not come back may be a regression, and must not
     excuse itself. For independent nights, the mean square of the falls is one night's variance."""
-    falls = sorted(max(0, old.level - new.level) for old, new in pairwise(past) if not edited(new, old))
+    pairs = ((old, new) for old, new in pairwise(past) if not edited(new, old))
+    falls = sorted(max(0, old.level - new.level - sway * max(0, old.pace - new.pace)) for old, new in pairs)
     if not falls:
         return 0.0
     if len(falls) >= 8:
@@ -196,7 +220,7 @@ def _seen_at_night(past: Sequence[Point], process: float) -> float:
 def _settled(base: Point, past: Sequence[Point], error: float) -> tuple[float, int, int]:
     """The baseline is one noisy night itself. Gives where the nights that agree with it lie, their number, and that
     of their processes."""
-    band = min(5 * error, _AGREEMENT)
+    band = min(7 * error, _AGREEMENT)
     alike = [each for each in past if each.level != base.level and each.verdict != "slower"]
     alike = [base, *(each for each in alike if abs(each.level - base.level) <= band)]
     shift = statistics.fmean(each.level for each in alike) - base.level
@@ -204,5 +228,6 @@ def _settled(base: Point, past: Sequence[Point], error: float) -> tuple[float, i
 
 
 def _middle(logs: Sequence[float]) -> float:
-    cut = len(logs) // 5
+    """One odd process among three must not move the level: a baseline keeps its error for good."""
+    cut = max(len(logs) // 5, len(logs) > 2)
     return statistics.fmean(sorted(logs)[cut : len(logs) - cut])

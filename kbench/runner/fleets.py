@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import os
 import shutil
 import subprocess
 import warnings
@@ -15,6 +16,7 @@ from kbench.runner.shard import shard_command
 
 _STOP_S = 15
 _SLURM_PATIENCE_S = 60
+_SLURM_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS", "SBATCH_")
 
 
 class Fleet(Protocol):
@@ -90,8 +92,11 @@ class JobArray:
             additional_parameters={"no-requeue": True},
         )
         commands = [shard_command(file, "cuda" if on_gpu else "cpu", out, tied=False) for file in files]
+        # What describes the job that this may be running in must go. What finds the cluster or the account must stay.
+        settings = {name: value for name, value in os.environ.items() if name.startswith(_SLURM_SETTINGS)}
         try:
             with submitit.helpers.clean_env(), warnings.catch_warnings(action="ignore"):
+                os.environ.update(settings)
                 jobs = executor.map_array(subprocess.call, commands)
         except RuntimeError as error:
             said = [line for line in str(error).splitlines() if "error" in line] or [str(error)]

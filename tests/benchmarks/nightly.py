@@ -1,0 +1,136 @@
+"""How quiet, how keen and how quick nights are.
+
+python tests/benchmarks/nightly.py simulated large                  # on any machine
+python tests/benchmarks/nightly.py unchanged --keep DIR             # five nights on a GPU; repeat after a reboot
+python tests/benchmarks/nightly.py planted --keep DIR               # after those
+python tests/benchmarks/nightly.py builtin                          # the built-in suite; repeat it for warm caches
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).resolve().parents[2])]
+import numpy as np
+import simulation
+from compare import SLOWED
+from harness import ROOT, kbench, saved_runs, start, write
+from nights import year
+from stored_nights import made_up
+from timing import report
+
+from kbench.records import store
+from kbench.records.profile import Launch
+
+SHORT = """
+    [ops.vectorsum]
+    impls = ["mine", "two_pass"]
+    cases = [0, 3]
+    [ops.histogram]
+    impls = ["lane_counters"]
+    cases = [0, "last"]
+    [ops.conv2d]
+    impls = ["fft_fused"]
+    cases = [0]
+"""
+
+
+def one_night(folder, what, wanted):
+    began = time.perf_counter()
+    done = kbench(folder, "nightly", "--json")
+    night, seconds = json.loads(done.stdout), time.perf_counter() - began
+    again = sum(bool(result["remeasured"]) for result in night["results"])
+    figure = f"exit {done.returncode} in {seconds:.0f} s, {night['counts']}, {again} measured again"
+    report(f"{what} on {night['environment']['uuid'][:12]}", figure, f"exit {wanted}", done.returncode == wanted)
+    for row in (row for row in night["rows"] if row["verdict"] not in ("same", "new")):
+        print("    ", *(row[name] for name in ("impl", "case", "verdict", "change_pct", "margin_pct", "notes")))
+
+
+def idling(folder, cycles):
+    write(folder / "impls/vectorsum/mine.py", SLOWED.format(root=str(ROOT), cycles=cycles))
+
+
+def unchanged(folder):
+    write(folder / "suites/nightly.toml", SHORT)
+    idling(folder, 0)
+    for _ in range(5):
+        one_night(folder, "unchanged", 0)
+
+
+def planted(folder):
+    """5% of the 22 us sum, spent idling."""
+    plain = saved_runs(folder)[0]["results"][1]
+    idling(folder, round(0.05 * plain["time_us"] * plain["telemetry"]["sm_clock_max_mhz"]))
+    one_night(folder, "5% planted", 3)
+    one_night(folder, "the night after", 3)
+    kbench(folder, "baseline", "accept", "vectorsum", "--impl=mine", "--note=planted", code=0)
+    one_night(folder, "accepted", 0)
+    source = folder / "impls/vectorsum/mine.py"
+    source.write_text(source.read_text().replace("value.to(tl.float32)", "1.001 * value.to(tl.float32)"))
+    one_night(folder, "a wrong result", 1)
+
+
+def builtin(folder):
+    one_night(folder / "builtin", "the built-in suite", 0)
+
+
+def simulated(_):
+    with ProcessPoolExecutor() as pool:
+        for name, options in (("one card", {}), ("another card each night", {"other_cards": True})):
+            for seed, found in enumerate(pool.map(partial(year, **options), range(10))):
+                print(f"365 nights of 200 rows, {name}, seed {seed}: {found}", flush=True)
+
+
+def large(folder):
+    rng, kernels = np.random.default_rng(0), [Launch(kind="kernel", name="k", time_us=1, grid=(1, 1, 1))] * 3
+    times = simulation.table_times(rng, 200)
+    rows = [
+        simulation.result(
+            np.round(simulation.processes(rng, time_us, 3, 20), 3).tolist(),
+            1 + row % 10,
+            f"impl{row // 10 % 5}",
+            op=f"op{row // 50}",
+            kernels=kernels,
+            spread_pct=0.5,
+            work_bytes=(1 + row % 10) << 20,
+        )
+        for row, time_us in enumerate(times)
+    ]
+    (folder / "results").mkdir(exist_ok=True)
+    for day in range(3650):
+        times *= 1 + 0.08 * rng.choice([-1, 0, 1], len(times), p=[0.002, 0.996, 0.002])
+        for result, time_us in zip(rows, times * (1 + 0.004 * simulation.heavy_tailed(rng, 200)), strict=True):
+            result.time_us, result.verdict = round(float(time_us), 3), "same" if day else "new"
+        run = made_up(day, rows)
+        run.night.adopted = 0 if day else len(rows)
+        store.save(run, folder / f"results/{run.id}.json")
+        for command in ("history", "report") if day + 1 in (365, 3650) else ():
+            began, process = time.perf_counter(), start(folder, command)
+            process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+            assert status == 0, process.stderr.read()
+            figure = f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss >> 10} MiB"
+            print(f"{command} on {day + 1} runs of 200 results: {figure}", flush=True)
+
+
+def main():
+    parts = {part.__name__: part for part in (simulated, large, unchanged, planted, builtin)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=list(parts))
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this folder, and leave the runs there")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = args.keep or Path(name)
+        (folder / "builtin").mkdir(parents=True, exist_ok=True)
+        for part in args.parts:
+            parts[part](folder)
+
+
+if __name__ == "__main__":
+    main()
