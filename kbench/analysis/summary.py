@@ -27,8 +27,8 @@ def median_error(samples: Sequence[float]) -> float:
 
 
 def middle_mean(values: Sequence[float]) -> float:
-    """Without the lowest and the highest fifth. Unlike a median it does not move in the timer's steps."""
-    cut = len(values) // 5
+    """Without the outer fifths, or one at each end. Unlike a median it does not move in the timer's steps."""
+    cut = max(len(values) // 5, len(values) > 2)
     return round(statistics.fmean(sorted(values)[cut : len(values) - cut]), 3)
 
 

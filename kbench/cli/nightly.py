@@ -11,6 +11,7 @@ from kbench import amounts
 from kbench.cli import options, output
 from kbench.errors import UserError
 from kbench.records import store
+from kbench.records.encode import run_json
 from kbench.records.schema import Method, Night, Settings, method_flags
 from kbench.text import encodable
 
@@ -82,6 +83,8 @@ def command(
             raise UserError(f"{path} is no night. Finish it with `kbench run --resume`.")
         if run.complete and run.night.exit_code is not None:
             output.say(f"{run.id} is complete already. Its summary is {path.with_suffix('.md')}")
+            if as_json:
+                output.emit(run_json(run).decode())
             raise typer.Exit(run.night.exit_code)
         run.night.budget_s = budget_s
         delivery.out = path.parent

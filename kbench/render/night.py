@@ -101,8 +101,8 @@ def next_steps(comparison: Comparison | None, out_flag: Sequence[str]) -> list[t
         "To find the commit:": [command(["bisect"], row, *case_flags([row.case])) for row in reversed(worst.values())],
         "If the change is meant:": [
             command(["baseline", "accept"], row, "--note", "WHY")
-            for row in red
-            if row.verdict in ("slower", "missing", "incomparable")
+            for row in (comparison.rows if comparison else [])
+            if row.verdict in ("slower", "missing", "incomparable", "faster")
         ],
     }
     return [(title, list(dict.fromkeys(commands))[:_MAX_COMMANDS]) for title, commands in groups.items() if commands]

@@ -17,8 +17,9 @@ from kbench.records.limits import Limits
 from kbench.records.schema import Environment, Method, Settings
 from kbench.runner.worker import Launcher, Worker
 
-# The shortest times differ by several percent from one process to the next.
-_PROCESSES = 5
+# The shortest times hold to 0.3% within a process, and differ by 2% from one to the next.
+_PROCESSES = 20
+_AT_ONCE = 5
 
 
 def card_limits(
@@ -64,7 +65,7 @@ def _path(environment: Environment, method: Method) -> Path:
 
 def _measure(launcher: Launcher, uuid: str, method: Method) -> list[Limits]:
     found: list[Limits] = []
-    for size in [1] * _PROCESSES if nvml.allows_one_process(uuid) else [_PROCESSES]:
+    for size in [1] * _PROCESSES if nvml.allows_one_process(uuid) else [_AT_ONCE] * (_PROCESSES // _AT_ONCE):
         workers = [Worker(launcher, None, Settings().timeout_s) for _ in range(size)]
         try:
             # They start together, and then measure one at a time.

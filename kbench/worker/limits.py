@@ -23,9 +23,9 @@ _THREADS = 256
 # No one grid is the fastest on every card and at every size.
 _UNITS_PER_THREAD = (1, 4)
 _SMALL_BYTES = 32 << 20
-_SMALL_SAMPLES = 25
-_LARGE_SAMPLES = 7
-_LAUNCH_SAMPLES = 60
+_SMALL_SAMPLES = 5
+_LARGE_SAMPLES = 3
+_LAUNCH_SAMPLES = 15
 # Few enough to end before the power cap lowers the clock.
 _PRODUCT_SAMPLES = 5
 _HOLDS_US = (120.0, 500.0, 2000.0, 10_000.0, 100_000.0)
