@@ -118,6 +118,11 @@ def test_a_bad_setting_names_its_line(tmp_path, text, said):
     assert (f"suites/nightly.toml, {said}" in done.stderr, done.stdout, saved_runs(tmp_path)) == (True, "", [])
 
 
+def test_a_suites_extension_may_be_in_capitals(tmp_path):
+    write(tmp_path / "NIGHT.TOML", 'budget = "soon"')
+    assert "NIGHT.TOML, line 1" in kbench(tmp_path, "nightly", "NIGHT.TOML", code=2).stderr
+
+
 def test_bisect_finds_a_commit_in_a_package_and_leaves_the_working_tree_alone(tmp_path):
     git(tmp_path, "init")
     write(tmp_path / ".gitignore", "results\n__pycache__\n")

@@ -58,7 +58,9 @@ def test_the_workflow_keeps_the_history_from_one_fresh_checkout_to_the_next(fold
     origin = folder.parent
     git(origin, "init")
     commit(origin, "first")
-    job = yaml.safe_load(kbench(folder, "schedule", "github", *QUICK, code=0).stdout)["jobs"]["nightly"]
+    workflow = kbench(folder, "schedule", "github", *QUICK, env={"PYTHONPATH": str(folder / "src")}, code=0).stdout
+    assert "PYTHONPATH=src:" in workflow
+    job = yaml.safe_load(workflow)["jobs"]["nightly"]
     for _ in range(2):
         temp = tmp_path_factory.mktemp("job ")
         git(temp, "clone", str(origin), "work")

@@ -11,6 +11,7 @@ from itertools import pairwise, takewhile
 
 from kbench.analysis.drift import UNSTEADY, is_unsteady
 from kbench.analysis.intervals import GPU_CLOCK, HOST_CLOCK, side
+from kbench.analysis.summary import middle_mean
 from kbench.records.comparison import Verdict
 from kbench.records.schema import Environment, Result
 
@@ -70,7 +71,7 @@ class Point:
 
     @property
     def pace(self) -> float:
-        return _middle([pace for pace, _ in self.paced]) if self.paced else 0.0
+        return middle_mean([pace for pace, _ in self.paced]) if self.paced else 0.0
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,11 @@ def point(result: Result, environment: Environment) -> Point | None:
     paces = [math.log(process.pace_us) for process in result.processes if process.pace_us]
     scatter = (result.spread_pct or 0) / 200 if on_host else 0.0
     return Point(
-        level=_middle(logs),
+        # One odd process among three must not move it: a baseline keeps its error for good.
+        level=middle_mean(logs),
         processes=len(logs),
         squares=math.dist(logs, [sum(logs) / len(logs)] * len(logs)) ** 2,
-        fresh_level=_middle(fresh) if fresh else None,
+        fresh_level=middle_mean(fresh) if fresh else None,
         fresh=len(fresh),
         code=(result.impl_hash, result.imports_hash),
         software=(environment.driver, environment.cuda, environment.cudnn, environment.torch, environment.triton),
@@ -225,9 +227,3 @@ def _settled(base: Point, past: Sequence[Point], error: float) -> tuple[float, i
     alike = [base, *(each for each in alike if abs(each.level - base.level) <= band)]
     shift = statistics.fmean(each.level for each in alike) - base.level
     return shift, len(alike), sum(min(each.processes, base.processes) for each in alike)
-
-
-def _middle(logs: Sequence[float]) -> float:
-    """One odd process among three must not move the level: a baseline keeps its error for good."""
-    cut = max(len(logs) // 5, len(logs) > 2)
-    return statistics.fmean(sorted(logs)[cut : len(logs) - cut])

@@ -29,7 +29,7 @@ def median_error(samples: Sequence[float]) -> float:
 def middle_mean(values: Sequence[float]) -> float:
     """Without the outer fifths, or one at each end. Unlike a median it does not move in the timer's steps."""
     cut = max(len(values) // 5, len(values) > 2)
-    return round(statistics.fmean(sorted(values)[cut : len(values) - cut]), 3)
+    return statistics.fmean(sorted(values)[cut : len(values) - cut])
 
 
 def mean_error(samples: Sequence[float]) -> float:

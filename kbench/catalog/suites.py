@@ -43,7 +43,7 @@ def suite_path(target: str) -> Path | None:
     """None for a target that is no suite."""
     if target.rstrip("/") in op_files():
         return None
-    return suite_files().get(target, Path(target) if target.endswith(".toml") else None)
+    return suite_files().get(target, Path(target) if target.lower().endswith(".toml") else None)
 
 
 def suite_description(path: Path) -> str:

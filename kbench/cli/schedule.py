@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import kbench
+from kbench.catalog.files import shown
 from kbench.cli import options, output
 from kbench.errors import UserError
 from kbench.records.schema import Slurm
@@ -105,4 +106,8 @@ def _environment(scheduler: Scheduler) -> list[str]:
     # `python -m kbench` in a checkout finds it through the current folder, which -P takes off the path.
     if Path(kbench.__file__).parents[1] == Path.cwd():
         kept["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path.cwd()), kept.get("PYTHONPATH")]))
+    if scheduler == "github" and "PYTHONPATH" in kept:
+        # The job must import the commit that it checked out, and not this folder.
+        entries = kept["PYTHONPATH"].split(os.pathsep)
+        kept["PYTHONPATH"] = os.pathsep.join(shown(Path(entry)) for entry in entries)
     return [f"{name}={value}" for name, value in kept.items()]

@@ -18,7 +18,7 @@ _COLUMNS = (
     *_ERRORS,
     *Telemetry.__struct_fields__,
     *("findings", "message", "impl_hash", "op_hash"),
-    *("kernel_time_us", "launches", "limit", "limit_share_pct", "less_arithmetic"),
+    *("kernel_time_us", "launches", "limit", "limit_share_pct", "less_arithmetic", "verdict"),
 )
 
 
@@ -63,6 +63,7 @@ def _row(run: Run, result: Result) -> list[object]:
         *(tuple(finding.code for finding in result.findings), result.message, result.impl_hash, result.op_hash),
         *(result.kernel_time_us, None if result.kernels is None else sum(each.count for each in result.kernels)),
         *((limit.name, limit.share_pct, limit.less_arithmetic) if limit else (None, None, None)),
+        result.verdict,
     ]
 
 

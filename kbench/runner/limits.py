@@ -85,7 +85,8 @@ def _measure(launcher: Launcher, uuid: str, method: Method) -> list[Limits]:
 
 def _merged(parts: Sequence[Limits]) -> Limits:
     curves = {
-        name: [middle_mean(times) for times in zip(*(getattr(part, name) for part in parts), strict=True)]
+        name: [round(middle_mean(times), 3) for times in zip(*(getattr(part, name) for part in parts), strict=True)]
         for name in ("read_us", "write_us", "copy_us")
     }
-    return msgspec.structs.replace(parts[0], launch_us=middle_mean([part.launch_us for part in parts]), **curves)
+    launch_us = round(middle_mean([part.launch_us for part in parts]), 3)
+    return msgspec.structs.replace(parts[0], launch_us=launch_us, **curves)
