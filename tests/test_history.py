@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import simulation
 from harness import ROOT, kbench, run_json, write
-from stored_nights import made_up
+from stored_nights import made_up, night
 
 from kbench.analysis.steps import find_steps
 from kbench.records import store
@@ -87,6 +87,14 @@ def test_the_report_is_one_file_in_the_order_of_what_matters(folder):
     assert not re.search(r'<img|https?:|(src|href)="[^#]', page)
     kbench(folder, "report", "one.html", "--op=vectorsum", "--impl=victim", code=0)
     assert not re.search("edited|histogram", (folder / "one.html").read_text())
+
+
+def test_a_filtered_report_leaves_out_the_suites_without_those_rows(tmp_path):
+    night(tmp_path, 0, {"k": 100}, suite="sums")
+    night(tmp_path, 1, {"k": 100, "histogram/k": 100}, suite="both")
+    night(tmp_path, 2, {"k": 100}, suite="sums", row={"op_hash": "edited"})
+    kbench(tmp_path, "report", "--op=histogram", code=0)
+    assert "sums on" not in (tmp_path / "results/report.html").read_text()
 
 
 def test_a_plain_run_has_a_report_too(tmp_path):

@@ -99,6 +99,12 @@ def test_a_night_that_lost_its_gpu_does_not_start_again_on_the_cpu(tmp_path):
     assert "no GPU was found" in (tmp_path / "results/report.html").read_text()
 
 
+def test_a_night_that_cannot_save_anything_still_tells(tmp_path):
+    write(tmp_path / "results", "in the way")
+    assert "it is a file" in kbench(tmp_path, "nightly", NOTIFY, "--junit=j.xml", code=2).stderr
+    assert (told(tmp_path), ET.parse(tmp_path / "j.xml").getroot().get("errors")) == (["exit 2"], "1")
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [

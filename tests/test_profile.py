@@ -18,8 +18,10 @@ from kbench.analysis.trace import grouped, traced_calls
 from kbench.catalog.kernels import defined_kernels
 from kbench.records import store
 from kbench.records.profile import Profile
+from kbench.records.schema import Method, Telemetry
 from kbench.render.plots import profile_picture
 from kbench.render.timeline import timeline_json
+from kbench.runner import limits
 from kbench.runner.ncu import complaint
 
 DATA = ROOT / "tests/data"
@@ -258,3 +260,12 @@ def test_energy_is_counted_between_the_counters_steps(fake_nvml):
     assert energy["per_call_j"] == pytest.approx(energy["above_idle_j"] + at_rest_j, rel=0.01)
     assert (energy["capped"], energy["power_limit_w"], energy["sm_clock_min_mhz"]) == (True, 700, 1230)
     assert "no energy counter" in meter({**fake_nvml, "FAKE_NVML_DENY": "DeviceGetTotalEnergyConsumption"}).stderr
+
+
+def test_the_limits_of_a_shared_card_are_measured_once_and_again_when_it_is_free(tmp_path, monkeypatch):
+    run, neighbours, measured = store.load(PROFILE), [1, 1, 0], []
+    monkeypatch.setenv("KBENCH_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(limits.nvml, "read_state", lambda _: Telemetry(gpu_processes=neighbours.pop(0)))
+    monkeypatch.setattr(limits, "_measure", lambda *_: measured.append(len(neighbours)) or [run.limits])
+    found = [limits.card_limits(None, run.environment, Method(), print) for _ in range(4)]
+    assert (found, measured) == ([run.limits] * 4, [2, 0])

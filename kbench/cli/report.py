@@ -57,7 +57,7 @@ def write_report(out: Path, file: Path, ops: list[str], impls: list[str], *, qui
             rows = judge(run, past).comparison.rows
             shown.rows = [row for row in rows if row.op in (ops or [row.op]) and row.impl in (impls or [row.impl])]
         shown.baseline = past.baseline if past else None
-        latest.append(shown)
+        latest += [shown] if shown.run.results or shown.rows or not run.results else []
     if latest:
         output.write_file(
             file, report_html(latest, [(each, find_steps(each)) for each in series]).encode(), quiet=quiet

@@ -1,5 +1,6 @@
 """See a night through. However it ends, its verdict is saved, written out and passed on."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,7 +36,16 @@ class Delivery:
 
 
 def run_night(night: Night, work: Callable[[Watcher], None], delivery: Delivery) -> NoReturn:
-    store.check_writable(delivery.out)
+    try:
+        store.check_writable(delivery.out)
+    except UserError as error:
+        # Nothing can be saved to say that this was told already, so it is told every night.
+        run = _unstarted(Night(suite=night.suite, exit_code=2, problem=encodable(str(error))))
+        if delivery.notify:
+            notify(delivery.notify, night_markdown(run, None), 2)
+        with contextlib.suppress(UserError):
+            _write(run, None, None, delivery)
+        raise
     try:
         with only_night(delivery.out):
             raise typer.Exit(_see_through(night, work, delivery))
@@ -48,7 +58,7 @@ def _see_through(night: Night, work: Callable[[Watcher], None], delivery: Delive
     # A night that is resumed has had a verdict of its own.
     before = msgspec.structs.replace(night) if night.exit_code is not None else None
     watcher, ending = _attempt(work, delivery.quiet)
-    run = watcher.run or _unstarted(night)
+    run = watcher.run or _unstarted(Night(suite=night.suite))
     assert run.night
     comparison, night = None, run.night
     try:
@@ -106,7 +116,7 @@ def _unstarted(night: Night) -> Run:
         started=store.now(),
         command=options.command_line(),
         environment=Environment(),
-        night=Night(suite=night.suite),
+        night=night,
         results=[],
     )
 

@@ -18,7 +18,7 @@ from kbench.records.schema import Environment, Method, Settings
 from kbench.runner.worker import Launcher, Worker
 
 # The shortest times hold to 0.3% within a process, and differ by 2% from one to the next.
-_PROCESSES = 20
+_PROCESSES = 15
 _AT_ONCE = 5
 
 
@@ -31,41 +31,42 @@ def card_limits(
     method = Method(method.name, method.cache)
     if not again and (kept := cached_limits(environment, method)):
         return kept
-    notice("Measuring this card's limits. That takes a few seconds, and is done once.")
-    shared = nvml.read_state(environment.uuid).gpu_processes
+    # Those from a shared card are kept apart, and serve only until it is found free.
+    if shared := bool(nvml.read_state(environment.uuid).gpu_processes):
+        notice("Another process has the GPU open, so its limits may be too low. See `kbench doctor --measure`.")
+        if not again and (kept := cached_limits(environment, method, shared=True)):
+            return kept
+    notice("Measuring this card's limits. That takes about ten seconds, and is done once.")
     try:
-        limits = _merged(_measure(launcher, environment.uuid, method))
+        limits = _merged(_measure(launcher, environment.uuid, method, _AT_ONCE if shared else _PROCESSES))
     except (Rejected, UserError) as error:
         notice(f"The card's limits could not be measured: {str(error).partition(chr(10))[0]}")
         return None
-    if shared:
-        notice("Another process has the GPU open, so these limits may be too low. They are not kept.")
-        return limits
     with contextlib.suppress(OSError):
-        path = _path(environment, method)
+        path = _path(environment, method, shared)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, msgspec.json.encode(limits))
     return limits
 
 
-def cached_limits(environment: Environment, method: Method) -> Limits | None:
+def cached_limits(environment: Environment, method: Method, *, shared: bool = False) -> Limits | None:
     try:
-        limits = msgspec.json.decode(_path(environment, method).read_bytes(), type=Limits)
+        limits = msgspec.json.decode(_path(environment, method, shared).read_bytes(), type=Limits)
     except (OSError, msgspec.DecodeError, UnicodeError):
         return None
     lengths = {len(each) for each in (limits.sizes_bytes, limits.read_us, limits.write_us, limits.copy_us)}
     return limits if len(lengths) == 1 and min(lengths) > 1 else None
 
 
-def _path(environment: Environment, method: Method) -> Path:
+def _path(environment: Environment, method: Method, shared: bool) -> Path:
     # torch brings the library whose matrix product is timed.
     key = (environment.uuid, environment.driver, environment.torch, environment.kbench, method.name, method.cache)
-    return cache_folder("limits") / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.json"
+    return cache_folder("limits") / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}{'-shared' * shared}.json"
 
 
-def _measure(launcher: Launcher, uuid: str, method: Method) -> list[Limits]:
+def _measure(launcher: Launcher, uuid: str, method: Method, processes: int) -> list[Limits]:
     found: list[Limits] = []
-    for size in [1] * _PROCESSES if nvml.allows_one_process(uuid) else [_AT_ONCE] * (_PROCESSES // _AT_ONCE):
+    for size in [1] * processes if nvml.allows_one_process(uuid) else [_AT_ONCE] * (processes // _AT_ONCE):
         workers = [Worker(launcher, None, Settings().timeout_s) for _ in range(size)]
         try:
             # They start together, and then measure one at a time.
