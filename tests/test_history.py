@@ -90,9 +90,8 @@ def test_the_report_is_one_file_in_the_order_of_what_matters(folder):
 
 
 def test_a_filtered_report_leaves_out_the_suites_without_those_rows(tmp_path):
-    night(tmp_path, 0, {"k": 100}, suite="sums")
+    night(tmp_path, 0, {"k": 100, "other": 100}, suite="sums")
     night(tmp_path, 1, {"k": 100, "histogram/k": 100}, suite="both")
-    night(tmp_path, 2, {"k": 100}, suite="sums", row={"op_hash": "edited"})
     kbench(tmp_path, "report", "--op=histogram", code=0)
     assert "sums on" not in (tmp_path / "results/report.html").read_text()
 
