@@ -61,7 +61,7 @@ def test_all_impls_of_a_case_stay_in_one_shard_and_a_night_is_judged_whole(tmp_p
     run = run_json(tmp_path, *flags, code=0)
     assert (cases_by_shard(run), run["counts"]) == ({(8, 0), (9, 1), (10, 0)}, {"new": 6})
     assert [shard["environment"]["device"] for shard in run["shards"]] == [run["environment"]["device"]] * 2
-    sum_impl(tmp_path / "impls/vectorsum/mine.py", "time.sleep(0.02 * (len(x) == 9)); return x.sum()")
+    sum_impl(tmp_path / "impls/vectorsum/mine.py", "if len(x) == 9: time.sleep(0.02)\nreturn x.sum()")
     slower = [row for row in run_json(tmp_path, *flags, code=3)["rows"] if row["verdict"] == "slower"]
     assert [(row["impl"], row["case"], row["b_processes"] > 3) for row in slower] == [("mine", {"size": 9}, True)]
 

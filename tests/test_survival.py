@@ -143,14 +143,14 @@ def test_the_gpu_lock_admits_one_timing_run_or_several_checking_ones(tmp_path, m
     waiting, order = threading.Event(), []
 
     def time_too():
-        with gpu_lock("GPU-1", timing=True, on_wait=waiting.set):
+        with gpu_lock("GPU-1", timing=True, notice=lambda _: waiting.set()):
             order.append("second")
 
     thread = threading.Thread(target=time_too)
     with (
-        gpu_lock("GPU-1", timing=False, on_wait=pytest.fail),
-        gpu_lock("GPU-1", timing=False, on_wait=pytest.fail),
-        gpu_lock("GPU-2", timing=True, on_wait=pytest.fail),
+        gpu_lock("GPU-1", timing=False, notice=pytest.fail),
+        gpu_lock("GPU-1", timing=False, notice=pytest.fail),
+        gpu_lock("GPU-2", timing=True, notice=pytest.fail),
     ):
         thread.start()
         assert waiting.wait(60)

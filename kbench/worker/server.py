@@ -58,13 +58,14 @@ def _keep_bytecode() -> None:
 
 def _preload() -> None:
     _keep_bytecode()
-    import torch  # noqa: F401
+    import torch
 
     # Triton hashes its own 200 MB library before a process's first launch. Done here, it is done once.
     with contextlib.suppress(Exception):
-        from triton.runtime.cache import triton_key
+        if torch.version.cuda:
+            from triton.runtime.cache import triton_key
 
-        triton_key()
+            triton_key()
     import kbench.worker.serve  # noqa: F401
 
     # Without this a worker's first collection would walk, and so copy, every page that holds torch's objects.
