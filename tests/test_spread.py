@@ -1,5 +1,6 @@
 """Runs that are spread over several devices, and over a real one-node Slurm."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -78,6 +79,20 @@ def test_ctrl_c_ends_every_shard_and_the_run_can_be_finished(tmp_path):
     (tmp_path / "wait").unlink()
     run = run_json(tmp_path, "run", "--resume=latest", code=0)
     assert (run["complete"], len(run["results"]), len(cases_by_shard(run))) == (True, 6, 3)
+
+
+def test_a_run_that_lost_a_shard_is_no_answer(tmp_path):
+    sum_impl(tmp_path / "impls/vectorsum/mine.py", WAITING)
+    write(tmp_path / "wait", "")
+    running = start(tmp_path, "run", "vectorsum", "--impl=mine", *CASES[:2], "--device=cpu,cpu")
+    wait_for((tmp_path / "waiting").exists)
+    for pid in processes_in(tmp_path):
+        with contextlib.suppress(OSError):
+            if b"/1.json" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                os.kill(pid, signal.SIGKILL)
+    shown, said = running.communicate()
+    assert (running.returncode, "1 pass" in shown, "did not finish" in said) == (4, True, True)
+    wait_for(lambda: not processes_in(tmp_path))
 
 
 @pytest.mark.parametrize(

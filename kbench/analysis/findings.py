@@ -53,4 +53,4 @@ def doubted(result: Result) -> bool:
 def exit_code(run: Run) -> int:
     if any(failed(result) or (run.settings.strict and doubted(result)) for result in run.results):
         return 1
-    return 0 if any(result.status == "pass" for result in run.results) else 4
+    return 0 if run.complete and any(result.status == "pass" for result in run.results) else 4
