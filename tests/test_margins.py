@@ -87,6 +87,12 @@ def test_accepting_one_row_leaves_the_others_red_and_set_replaces_all(tmp_path):
     assert verdicts(night(tmp_path, 3, {"a": 130, "b": 130})) == {"a": "slower", "b": "slower"}
 
 
+def test_a_red_night_from_another_folder_can_be_the_baseline(tmp_path):
+    exits(tmp_path / "there", [100, 130])
+    kbench(tmp_path, "baseline", "set", max((tmp_path / "there/results").glob("*.json")), code=0)
+    assert exits(tmp_path, [130, 170], 2) == [0, 3]
+
+
 def test_an_incomplete_night_is_no_baseline_and_a_lost_baseline_is_not_replaced(tmp_path):
     assert exits(tmp_path, [50], complete=False) + exits(tmp_path, [100, 100], 1) == [4, 0, 0]
     (tmp_path / f"results/{saved_runs(tmp_path)[1]['id']}.json").write_text("{")

@@ -262,6 +262,13 @@ def test_energy_is_counted_between_the_counters_steps(fake_nvml):
     assert "no energy counter" in meter({**fake_nvml, "FAKE_NVML_DENY": "DeviceGetTotalEnergyConsumption"}).stderr
 
 
+def test_a_run_whose_limits_are_damaged_gets_a_message(tmp_path):
+    run = json.loads(PROFILE.read_text())
+    run["limits"]["read_us"].pop()
+    write(tmp_path / "run.json", json.dumps(run))
+    assert "run.json: not a kbench run: the limits need" in kbench(tmp_path, "show", "run.json", code=2).stderr
+
+
 def test_the_limits_of_a_shared_card_are_measured_once_and_again_when_it_is_free(tmp_path, monkeypatch):
     run, neighbours, measured = store.load(PROFILE), [1, 1, 0], []
     monkeypatch.setenv("KBENCH_CACHE_DIR", str(tmp_path))

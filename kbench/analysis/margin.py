@@ -6,7 +6,7 @@ All figures are of the logarithm of a time, so 0.01 stands for about 1%.
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, takewhile
 
 from kbench.analysis.drift import UNSTEADY, is_unsteady
@@ -116,7 +116,7 @@ def edited(tonight: Point, before: Point) -> bool:
 
 def assess(tonight: Point, base: Point, past: Sequence[Point], threshold: float, edited_rows: int) -> Assessment:
     """`past` is the recent nights, oldest first. `edited_rows` counts the rows that differ from the night before."""
-    time_us, last = math.exp(base.level), past[-1] if past else base
+    time_us, last = math.exp(base.level), past[-1] if past else replace(base, verdict=None)
     process = _process_deviation([*past, base, tonight], tonight, time_us)
     sway = _sway([*past, base, tonight])
     usual = _usual_night(tonight, base, time_us)

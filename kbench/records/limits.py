@@ -16,6 +16,11 @@ class Limits(Struct, frozen=True):
     # Of a large matrix product, by fp32, tf32, fp16 and bf16. A type that the card lacks is absent.
     tflops: dict[str, float]
 
+    def __post_init__(self) -> None:
+        curves = (self.sizes_bytes, self.read_us, self.write_us, self.copy_us)
+        if len(set(map(len, curves))) > 1 or len(self.sizes_bytes) < 2 or min(map(min, curves)) <= 0:
+            raise ValueError("the limits need a time above 0 for each of two or more sizes")
+
 
 class Bound(Struct, frozen=True):
     """The limit that a result is nearest to."""

@@ -51,11 +51,9 @@ def card_limits(
 
 def cached_limits(environment: Environment, method: Method, *, shared: bool = False) -> Limits | None:
     try:
-        limits = msgspec.json.decode(_path(environment, method, shared).read_bytes(), type=Limits)
+        return msgspec.json.decode(_path(environment, method, shared).read_bytes(), type=Limits)
     except (OSError, msgspec.DecodeError, UnicodeError):
         return None
-    lengths = {len(each) for each in (limits.sizes_bytes, limits.read_us, limits.write_us, limits.copy_us)}
-    return limits if len(lengths) == 1 and min(lengths) > 1 else None
 
 
 def _path(environment: Environment, method: Method, shared: bool) -> Path:
