@@ -1,5 +1,7 @@
 """What a card reaches at best. These are part of the result file, so add fields and change none."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 
@@ -17,7 +19,7 @@ class Limits(Struct, frozen=True):
     tflops: dict[str, float]
 
     def __post_init__(self) -> None:
-        curves = (self.sizes_bytes, self.read_us, self.write_us, self.copy_us)
+        curves: tuple[Sequence[float], ...] = (self.sizes_bytes, self.read_us, self.write_us, self.copy_us)
         if len(set(map(len, curves))) > 1 or len(self.sizes_bytes) < 2 or min(map(min, curves)) <= 0:
             raise ValueError("the limits need a time above 0 for each of two or more sizes")
 
