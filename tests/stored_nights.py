@@ -39,14 +39,15 @@ def night(folder, day, times, *, again=None, thresholds=None, complete=True, row
     run = made_up(day, [one(*each) for each in times.items()], **others)
     run.complete, run.night.thresholds = complete, thresholds or {}
     (out := folder / "results").mkdir(parents=True, exist_ok=True)
-    past = load_past(run, out, print)
+    entries = store.entries(out)
+    past = load_past(run, entries, print)
     while doubted := suspects(run, past):
         for result in doubted:
             time_us = {**times, **(again or {})}[result.impl]
             result.processes += map(Process, simulation.processes(rng, time_us, ROUND, 15, noise=0.5))
             result.samples_us = [sample for process in result.processes for sample in process.samples_us]
             result.time_us, result.remeasured = float(np.median(result.samples_us)), result.remeasured + ROUND
-    comparison = conclude(run, out, print)
+    comparison = conclude(run, entries, print)
     store.save(run, out / f"{run.id}.json")
     return run, comparison
 

@@ -37,7 +37,7 @@ def folder(tmp_path_factory):
         if day == 29:
             results[-1] = simulation.result([], 2, HOSTILE, op="histogram", status="wrong", message=HOSTILE)
         run = made_up(day, results, driver="590" if day >= 20 else "580")
-        conclude(run, out, print)
+        conclude(run, store.entries(out), print)
         store.save(run, out / f"{run.id}.json")
     write(out / "notes.json", "[]")
     return out.parent

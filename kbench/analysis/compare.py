@@ -55,7 +55,7 @@ def exit_code(comparison: Comparison, *, strict: bool) -> int:
 
 def _compare(a: Run, b: Run, terms: Terms, drift: Drift | None, labels: tuple[str, str]) -> Comparison:
     matches = match(a, b)
-    shown = [each for each in matches if any(result and result.status != "skipped" for result in (each.a, each.b))]
+    shown = [each for each in matches if each.ran]
     environment = explain.environment_differences(a.environment, b.environment)
     clock = intervals.HOST_CLOCK if a.environment.device_type == "cpu" else intervals.GPU_CLOCK
     forced = terms.force and not explain.on_cpu_and_gpu(a, b)
@@ -77,7 +77,7 @@ def _compare(a: Run, b: Run, terms: Terms, drift: Drift | None, labels: tuple[st
     for row, each in zip(rows, shown, strict=True):
         row.notes += _what_else_differs(row, each, environment)
 
-    counts, logs = Counter(row.verdict for row in rows), [evidence.change for _, evidence, _ in timed]
+    logs = [evidence.change for _, evidence, _ in timed]
     unfinished = [f"{name} is incomplete" for name, run in (("A", a), ("B", b)) if not run.complete]
     differences = [*environment, *explain.commit_difference(a.environment, b.environment), *hindrances, *unfinished]
     return Comparison(
@@ -88,7 +88,7 @@ def _compare(a: Run, b: Run, terms: Terms, drift: Drift | None, labels: tuple[st
         threshold_pct=round(100 * terms.threshold, 6),
         differences=list(dict.fromkeys(differences)),
         basis=_basis(size, clock, drift) if timed else "",
-        counts={verdict: counts[verdict] for verdict in ORDER if counts[verdict]},
+        counts=tally(rows),
         skipped_in_both=len(matches) - len(shown),
         geomean_change_pct=percent(sum(logs) / len(logs)) if logs else None,
         rows=sorted(rows, key=rank),
@@ -153,6 +153,11 @@ def _decide(row: Row, evidence: Evidence, reach: float, margin: float, *, clear:
         row.verdict = "same"
     elif abs(change) > row.margin_pct and low * high > 0:
         row.notes.append("likely, but not yet clear enough to rule out a false alarm")
+
+
+def tally(rows: Sequence[Row]) -> dict[str, int]:
+    counts = Counter(row.verdict for row in rows)
+    return {verdict: counts[verdict] for verdict in ORDER if counts[verdict]}
 
 
 def rank(row: Row) -> tuple[int, int, float]:

@@ -79,7 +79,6 @@ class Assessment:
     verdict: Verdict
     change: float
     margin: float
-    error: float
     noisy: bool
     # More processes could still change the verdict.
     suspect: bool
@@ -152,13 +151,12 @@ def assess(tonight: Point, base: Point, past: Sequence[Point], threshold: float,
         verdict = "slower"
     elif change < min(-least, shift - reach(_ONCE, tonight.processes) + min(0, load)):
         verdict = "faster"
-    could_be = change > watched if not tonight.fresh else False
+    could_be = not tonight.fresh and change > watched
     could_be |= change > least / 2 and change + 2.5 * error > attainable
     return Assessment(
         verdict=verdict,
         change=change,
         margin=limit,
-        error=error,
         noisy=_ONCE.noisy * unusual > max(least, _ONCE.night * usual, _ONCE.processes * process / math.sqrt(3)),
         suspect=could_be and verdict != "slower" and tonight.fresh < MAX_REMEASURED,
     )

@@ -20,6 +20,11 @@ class Match:
     # B set out to measure this row.
     asked: bool
 
+    @property
+    def ran(self) -> bool:
+        """On either side."""
+        return any(result and result.status != "skipped" for result in (self.a, self.b))
+
 
 def match(a: Run, b: Run) -> list[Match]:
     old, new = ({_key(each.op, each.impl, each.role, each.case): each for each in run.results} for run in (a, b))

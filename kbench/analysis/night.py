@@ -1,14 +1,13 @@
 """A night, its baseline and the nights before it in; a verdict for each row out."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
 
 from kbench.analysis import explain
-from kbench.analysis.compare import ORDER, Terms, by_status, percent, rank
+from kbench.analysis.compare import Terms, by_status, percent, rank, tally
 from kbench.analysis.margin import Point, assess, edited, point
 from kbench.analysis.matching import Match, match
 from kbench.records.baseline import Baseline
@@ -57,7 +56,7 @@ def judge(run: Run, past: Past) -> Judgement:
     keys = [key for key in past.baseline.rows if (key[0], key[3]) in methods or key[0] in run.whole_ops.keys() - ops]
     base = past.baseline.as_run(keys) if keys else msgspec.structs.replace(run, results=[], jobs=[])
     matches = [each for each in match(base, run) if each.b or each.asked]
-    shown = [each for each in matches if any(result and result.status != "skipped" for result in (each.a, each.b))]
+    shown = [each for each in matches if each.ran]
     timed = {id(each): found for each in shown if (found := _points(run, each, past))}
     edited_rows = sum(edited(tonight, (recent or [old])[-1]) for tonight, old, recent in timed.values())
 
@@ -76,7 +75,6 @@ def judge(run: Run, past: Past) -> Judgement:
             row.notes += _reasons(run, each.b, past) if row.verdict in ("slower", "faster", "inconclusive") else []
         verdicts += [(each.b, row.verdict)] if each.b else []
 
-    counts = Counter(row.verdict for row in rows)
     logs = [math.log1p(row.change_pct / 100) for row in rows if row.change_pct is not None and row.change_pct > -100]
     differences = explain.environment_differences(base.environment, run.environment)
     comparison = Comparison(
@@ -87,7 +85,7 @@ def judge(run: Run, past: Past) -> Judgement:
         threshold_pct=threshold_pct(run, "", ""),
         differences=[*differences, *explain.commit_difference(base.environment, run.environment)],
         basis=f"Margins are from {counted(past.nights, 'earlier night')}." if timed else "",
-        counts={verdict: counts[verdict] for verdict in ORDER if counts[verdict]},
+        counts=tally(rows),
         skipped_in_both=len(matches) - len(shown),
         geomean_change_pct=percent(sum(logs) / len(logs)) if logs else None,
         rows=sorted(rows, key=rank),

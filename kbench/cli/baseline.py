@@ -9,15 +9,14 @@ import typer
 from kbench.cli import options, output
 from kbench.errors import UserError
 from kbench.records import store
-from kbench.records.baseline import load_baseline, load_baselines, pin_run
-from kbench.records.comparison import Row
+from kbench.records.baseline import Baseline, load_baselines, pin_run
+from kbench.records.comparison import ACCEPTABLE, Row
 from kbench.records.schema import TIMED_KINDS, Pin, Result, Run, case_text
 from kbench.text import counted, encodable
 
 app = typer.Typer(help="Show the baseline that nights are judged against, or move it.", rich_markup_mode=None)
 
 _RUN = "A file, a run id or its start, or a tag.  [default: the last complete night]"
-_CHANGES = ("slower", "faster", "incomparable", "missing")
 
 
 @app.callback(invoke_without_command=True)
@@ -70,11 +69,12 @@ def accept(
     if not note.strip():
         raise UserError("--note is empty. Say why the change is accepted.")
     run = _source(name, out)
-    rows = [row for row in judge(run, load_past(run, out, output.say)).comparison.rows if row.role == "benchmark"]
+    past = load_past(run, store.entries(out), output.say)
+    rows = [row for row in judge(run, past).comparison.rows if row.role == "benchmark"]
     if op or impl or case:
         rows = chosen(rows, op, impl or [], case or [], on_gpu=run.environment.device_type == "cuda", among=run.id)
     else:
-        rows = [row for row in rows if row.verdict in (*_CHANGES, "broken")]
+        rows = [row for row in rows if row.verdict in (*ACCEPTABLE, "broken")]
     if broken := sum(row.verdict == "broken" for row in rows):
         refusal = f"{counted(broken, 'row')} failed in {run.id}, and a failure cannot be accepted"
         if broken == len(rows):
@@ -83,7 +83,7 @@ def accept(
     if not (rows := [row for row in rows if row.verdict != "broken"]):
         output.say(f"kbench: nothing in {run.id} differs from the baseline. Name rows to take them all the same.")
         raise typer.Exit(4)
-    results = _results(rows, run, out)
+    results = _results(rows, run, past.baseline)
     _save(pin_run(run, Pin("accept", run.id, encodable(note)), results, options.command_line()), out)
     output.emit(accepted_text(rows, run, output.width()))
 
@@ -102,13 +102,12 @@ def _source(name: str | None, out: Path) -> Run:
     return run
 
 
-def _results(rows: list[Row], run: Run, out: Path) -> list[Result]:
+def _results(rows: list[Row], run: Run, baseline: Baseline) -> list[Result]:
     """A row that has gone is recorded without a time, which takes it out of the baseline."""
     methods = {job.op: job.method for job in run.jobs}
-    old = [result for result, _ in load_baseline(store.entries(out), run.environment.device).rows.values()]
     gone = [
         Result(op=each.op, impl=each.impl, case=each.case, method=each.method, status="skipped", message="gone")
-        for each in old
+        for each, _ in baseline.rows.values()
         if methods.get(each.op, each.method) == each.method
     ]
     known = {(each.op, each.impl, case_text(each.case)): each for each in (*gone, *run.results)}

@@ -33,7 +33,7 @@ def command(
     force: Annotated[
         bool, typer.Option("--force", help="Compare across card models, methods or op definitions.")
     ] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 4 on an inconclusive row, and 1 on a doubt.")] = False,
+    strict: options.StrictVerdict = False,
     form: options.FormatChoice = options.Format.table,
     case: options.Cases = None,
     budget: Annotated[

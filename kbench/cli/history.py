@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
@@ -27,6 +27,11 @@ def command(
     output.emit(history_json(found) if as_json else history_text(found, output.width(), bars, colour=output.colour()))
 
 
+def exit_without_runs(out: Path) -> NoReturn:
+    output.say(f"kbench: no timed runs in {out}. Make one with `kbench nightly`, or name another folder with --out.")
+    raise typer.Exit(4)
+
+
 def with_steps(out: Path, op: str | None, impls: list[str], cases: list[str]) -> "Found":
     from kbench.analysis.steps import find_steps
     from kbench.cli.rows import chosen
@@ -34,9 +39,6 @@ def with_steps(out: Path, op: str | None, impls: list[str], cases: list[str]) ->
 
     series = load_series(out, output.say)
     if not series:
-        output.say(
-            f"kbench: no timed runs in {out}. Make one with `kbench nightly`, or name another folder with --out."
-        )
-        raise typer.Exit(4)
+        exit_without_runs(out)
     on_gpu = max((each.readings[-1] for each in series), key=lambda each: each.started).environment.uuid is not None
     return [(each, find_steps(each)) for each in chosen(series, op, impls, cases, on_gpu=on_gpu, among=out)]

@@ -1,7 +1,6 @@
 """`kbench nightly`."""
 
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,7 +50,7 @@ def command(
     processes: options.Processes = options.DEFAULTS.processes,
     seed: options.Seed = None,
     timeout: options.Timeout = options.DEFAULTS.timeout_s,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 4 on an inconclusive row, and 1 on a doubt.")] = False,
+    strict: options.StrictVerdict = False,
     tag: options.Tag = None,
     slurm: options.OnSlurm = False,
     partition: options.Partition = None,
@@ -66,6 +65,7 @@ def command(
     from kbench.catalog.selection import select
     from kbench.catalog.suites import night_rules
     from kbench.cli.verdict import Delivery, run_night
+    from kbench.runner.night import within
     from kbench.runner.plan import check_method
     from kbench.runner.run import Order
     from kbench.runner.start import resume_any, start_any
@@ -88,7 +88,12 @@ def command(
             raise typer.Exit(run.night.exit_code)
         run.night.budget_s = budget_s
         delivery.out = path.parent
-        run_night(run.night, _in_time(run.night, lambda watcher: resume_any(run, path, device, watcher)), delivery)
+
+        def finish(watcher: "Watcher") -> None:
+            with within(budget_s):
+                resume_any(run, path, device, watcher)
+
+        run_night(run.night, finish, delivery)
 
     night = Night(suite=_name(suite, impl or [], case or [], timing))
     settings = Settings(
@@ -107,19 +112,10 @@ def command(
         check_method(timing, selections)
         night.thresholds, night.everything = {**rules.thresholds, **default}, rules.everything and not (impl or case)
         night.budget_s, night.keep = budget_s or rules.budget_s, keep or rules.keep
-        _in_time(night, lambda watcher: start_any(order, selections, watcher))(watcher)
+        with within(night.budget_s):
+            start_any(order, selections, watcher)
 
     run_night(night, work, delivery)
-
-
-def _in_time(night: Night, work: Callable[["Watcher"], None]) -> Callable[["Watcher"], None]:
-    from kbench.runner.night import within
-
-    def bounded(watcher: "Watcher") -> None:
-        with within(night.budget_s):
-            work(watcher)
-
-    return bounded
 
 
 def _name(suite: str, impls: list[str], cases: list[str], method: Method) -> str:

@@ -70,6 +70,7 @@ Timeout = Annotated[
     float, typer.Option("--timeout", metavar="SECONDS", help="The limit for an impl's import, and for each call.")
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Fail on findings that put correctness in doubt.")]
+StrictVerdict = Annotated[bool, typer.Option("--strict", help="Exit 4 on an inconclusive row, and 1 on a doubt.")]
 Tag = Annotated[str | None, typer.Option("--tag", metavar="NAME", help="A name to find this run by.")]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of saved runs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]

@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from kbench.cli import options, output
+from kbench.cli.history import exit_without_runs
 from kbench.errors import UserError
 from kbench.records import store
-from kbench.records.nights import Entries
 from kbench.records.schema import TIMED_KINDS, Run, row_key
+from kbench.records.store import Entries
 
 _MAX_RUNS = 20
 
@@ -29,10 +30,7 @@ def command(
         raise UserError(f"{file}: the name must end in .html. To choose an op, use --op.")
     output.check_file("report", file)
     if not write_report(out, file or out / "report.html", op or [], impl or []):
-        output.say(
-            f"kbench: no timed runs in {out}. Make one with `kbench nightly`, or name another folder with --out."
-        )
-        raise typer.Exit(4)
+        exit_without_runs(out)
 
 
 def write_report(out: Path, file: Path, ops: list[str], impls: list[str], *, quiet: bool = False) -> bool:
@@ -45,12 +43,12 @@ def write_report(out: Path, file: Path, ops: list[str], impls: list[str], *, qui
     from kbench.runner.confirm import load_past
 
     series = named(named(load_series(out, output.say), "op", ops, out), "impl", impls, out)
-    latest = []
-    for run in _latest(store.entries(out)):
+    latest, entries = [], store.entries(out)
+    for run in _latest(entries):
         shown = Latest(narrowed(run, ops, impls))
         try:
             # Against today's baseline, so that a row which was accepted since needs no more attention.
-            past = load_past(run, out, lambda _: None) if run.jobs else None
+            past = load_past(run, entries, lambda _: None) if run.jobs else None
         except UserError as error:
             past, shown.problem = None, str(error)
         if past and run.night:

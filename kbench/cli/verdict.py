@@ -16,11 +16,11 @@ from kbench.errors import UserError
 from kbench.records import store
 from kbench.records.atomic import write_atomically
 from kbench.records.comparison import Comparison
-from kbench.records.nights import prune
+from kbench.records.nights import last_judged, prune
 from kbench.records.schema import SCHEMA, Environment, Night, Run
 from kbench.render.junit import night_junit
 from kbench.render.night import night_json, night_markdown, night_text
-from kbench.runner.night import OutOfTime, Overlap, conclude, is_news, night_before, notify, only_night
+from kbench.runner.night import OutOfTime, Overlap, conclude, is_news, notify, only_night
 from kbench.text import counted, encodable
 
 
@@ -60,9 +60,9 @@ def _see_through(night: Night, work: Callable[[Watcher], None], delivery: Delive
     watcher, ending = _attempt(work, delivery.quiet)
     run = watcher.run or _unstarted(Night(suite=night.suite))
     assert run.night
-    comparison, night = None, run.night
+    comparison, night, entries = None, run.night, store.entries(delivery.out)
     try:
-        comparison = conclude(run, delivery.out, output.say) if watcher.run else None
+        comparison = conclude(run, entries, output.say) if watcher.run else None
     except UserError as error:
         ending = ending or error
     night.problem = None
@@ -73,7 +73,7 @@ def _see_through(night: Night, work: Callable[[Watcher], None], delivery: Delive
         night.exit_code = night.exit_code or 4
         night.problem = "it was stopped" if isinstance(ending, output.Stopped) else "its time budget ran out"
 
-    before = before or night_before(run, delivery.out)
+    before = before or last_judged(entries, run)
     night.unreported = bool(delivery.notify and is_news(night, before)) or bool(before and before.unreported)
     # A mistyped name leaves no file behind.
     path = watcher.path or (delivery.out / f"{run.id}.json" if before or delivery.notify else None)

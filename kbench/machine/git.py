@@ -27,7 +27,7 @@ def commit_and_dirty(results: Path) -> tuple[str | None, bool | None]:
 @functools.cache
 def folder_at(revision: str, folder: Path) -> Path:
     """A copy of the folder as it was at a revision, made without touching the working tree or the index."""
-    commit, prefix = _resolved(revision, folder), git("rev-parse", "--show-prefix", folder=folder) or ""
+    commit, prefix = _resolved(revision, folder)
     # Kept, so that builds are reused and a failure's command still finds its file.
     copy = cache_folder("revisions") / f"{commit[:12]}-{_mark(prefix)}"
     if not copy.is_dir():
@@ -54,7 +54,7 @@ def copy_holding(path: Path) -> Path | None:
 
 def first_parents(good: str, bad: str) -> list[tuple[str, str]]:
     """The hash and the subject of `good`, and of each commit on the main line from there to `bad`."""
-    first, last = (_resolved(revision.removeprefix("git:"), Path.cwd()) for revision in (good, bad))
+    first, last = (_resolved(revision.removeprefix("git:"), Path.cwd())[0] for revision in (good, bad))
     if first == last or git("merge-base", "--is-ancestor", first, last) is None:
         raise UserError(f"{good} is not an earlier commit than {bad}")
     log = ("log", "--no-show-signature", "--format=%H %s", "--reverse")
@@ -62,13 +62,15 @@ def first_parents(good: str, bad: str) -> list[tuple[str, str]]:
     return [(line.partition(" ")[0], line.partition(" ")[2]) for line in lines]
 
 
-def _resolved(revision: str, folder: Path) -> str:
-    if git("rev-parse", "--show-prefix", folder=folder) is None:
+def _resolved(revision: str, folder: Path) -> tuple[str, str]:
+    """The commit, and the folder's path within the repository."""
+    prefix = git("rev-parse", "--show-prefix", folder=folder)
+    if prefix is None:
         raise UserError(f"git:{revision}: {folder} is not in a git repository, or git is not installed")
     commit = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}", folder=folder)
     if commit is None:
         raise UserError(f"git:{revision}: the repository has no such revision")
-    return commit
+    return commit, prefix
 
 
 def _mark(prefix: str) -> str:

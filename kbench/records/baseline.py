@@ -12,7 +12,7 @@ import msgspec
 from kbench.errors import UserError
 from kbench.records import store
 from kbench.records.schema import Pin, Result, RowKey, Run, row_key
-from kbench.records.store import Entry
+from kbench.records.store import Entries, Entry
 
 
 @dataclass
@@ -32,9 +32,6 @@ class Baseline:
         if run.pin is None:
             rows = [result for result in rows if result.status == "pass" and result.verdict == "new"]
             rows = [result for result in rows if row_key(result) not in self.rows]
-        elif run.pin.action == "set":
-            self.rows.clear()
-            self.runs.clear()
         for result in rows:
             # A row that is accepted as gone has no time.
             self.rows.pop(row_key(result), None)
@@ -63,7 +60,7 @@ def makes_baseline(entry: Entry) -> bool:
     return entry.complete and bool(entry.pin or (entry.night and entry.night.adopted))
 
 
-def load_baseline(entries: Sequence[tuple[Path, Entry | None]], device: str | None) -> Baseline:
+def load_baseline(entries: Entries, device: str | None) -> Baseline:
     own = [(path, entry) for path, entry in entries if entry and entry.environment.device == device]
     parts = [(path, entry) for path, entry in own if makes_baseline(entry)]
     start = next((index for index, (_, entry) in enumerate(parts) if entry.pin and entry.pin.action == "set"), None)

@@ -7,6 +7,8 @@ from msgspec import Struct
 from kbench.records.schema import Case, Status
 
 Verdict = Literal["same", "faster", "slower", "inconclusive", "broken", "fixed", "missing", "new", "incomparable"]
+# The changes that a baseline can take in.
+ACCEPTABLE = ("slower", "faster", "incomparable", "missing")
 
 
 class Row(Struct, kw_only=True, gc=False):

@@ -2,17 +2,15 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from kbench.errors import UserError
 from kbench.records import store
 from kbench.records.baseline import makes_baseline
-from kbench.records.schema import Run
-from kbench.records.store import Entry
-
-Entries = Sequence[tuple[Path, Entry | None]]
+from kbench.records.schema import Night, Run
+from kbench.records.store import Entries, Entry
 
 
 def nights_before(entries: Entries, run: Run) -> Iterator[tuple[Path, Entry]]:
@@ -37,13 +35,13 @@ def recent_nights(entries: Entries, run: Run, count: int, warn: Callable[[str], 
     return found[::-1]
 
 
-def last_judged(entries: Entries, run: Run) -> Entry | None:
+def last_judged(entries: Entries, run: Run) -> Night | None:
     """The suite's night before this one. One that could not start has no device, and belongs to any."""
     devices = (None, run.environment.device)
     for _, entry in nights_before(entries, run):
         alike = entry.night and run.night and entry.night.suite == run.night.suite and entry.night.exit_code is not None
         if alike and (entry.environment.device in devices or run.environment.device is None):
-            return entry
+            return entry.night
     return None
 
 

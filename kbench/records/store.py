@@ -41,6 +41,9 @@ class Entry(msgspec.Struct):
     pin: Pin | None = None
 
 
+Entries = list[tuple[Path, Entry | None]]
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
@@ -88,7 +91,7 @@ def load_as(path: Path, kind: type[Record]) -> Record:
         raise UserError(f"{path}: cut short or not JSON: {error}") from None
 
 
-def entries(folder: Path) -> list[tuple[Path, Entry | None]]:
+def entries(folder: Path) -> Entries:
     """The folder's JSON files, newest first. One that is damaged or foreign has no entry, and goes by its own date."""
     found = []
     for path in folder.glob("*.json"):

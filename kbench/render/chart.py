@@ -4,11 +4,10 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from kbench.analysis.steps import Step
 from kbench.records.series import Reading, Series
-from kbench.render.history import step_text
+from kbench.render.history import LEAST_RANGE, by_mark, step_text
 from kbench.units import time_text
 
 WIDTH, HEIGHT = 420, 130
@@ -16,8 +15,6 @@ LEFT, RIGHT, TOP, BOTTOM = 58, 410, 8, 110
 
 _MAX_MARKS = RIGHT - LEFT
 _MAX_DOTS = 40
-# Noise must not fill the whole height.
-_LEAST_RANGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,21 +33,14 @@ class Chart:
 def chart(series: Series, steps: Sequence[Step], baseline_us: float | None) -> Chart:
     """Runs are evenly spaced. Where there are more than pixels, a mark is the median of several."""
     readings = series.readings
-    count = min(len(readings), _MAX_MARKS)
-    edges = [
-        *((len(readings) - 1) * mark // (count - 1) for mark in range(count - 1)),
-        len(readings) - 1,
-        len(readings),
-    ]
 
     def across(index: float) -> float:
         return round(LEFT + (RIGHT - LEFT) * (index / (len(readings) - 1) if len(readings) > 1 else 0.5), 1)
 
-    groups = ((across(low), [each for each in readings[low:high] if each.time_us]) for low, high in pairwise(edges))
-    marks = [(x, *_levels(group), group[-1]) for x, group in groups if group]
+    marks = [(across(first), *_levels(group), group[-1]) for first, group in by_mark(readings, _MAX_MARKS) if group]
     base = math.log(baseline_us) if baseline_us else None
     shown = [level for _, low, _, high, _ in marks for level in (low, high)] + ([] if base is None else [base]) or [0.0]
-    centre, span = (min(shown) + max(shown)) / 2, 1.1 * max(max(shown) - min(shown), _LEAST_RANGE)
+    centre, span = (min(shown) + max(shown)) / 2, 1.1 * max(max(shown) - min(shown), LEAST_RANGE)
 
     def up(level: float) -> float:
         return round((TOP + BOTTOM) / 2 - (BOTTOM - TOP) * (level - centre) / span, 1)

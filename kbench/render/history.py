@@ -21,7 +21,7 @@ BARS, PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
 
 _SPARK_WIDTH = 30
 # Noise must not fill the whole height.
-_LEAST_RANGE = 0.1
+LEAST_RANGE = 0.1
 _MAX_STEPS = 5
 
 Found = Sequence[tuple[Series, list[Step]]]
@@ -55,14 +55,25 @@ def step_text(step: Step) -> str:
     return f"{signed(step.change_pct)}% on {step.started[:10]} ({times}), {_commits(step)}: {_cause(step)}"
 
 
-def sparkline(readings: Sequence[Reading], width: int, bars: str) -> str:
-    """The last run has a mark to itself. A failure is an x."""
-    count, earlier = min(width, len(readings)) - 1, len(readings) - 1
+def latest_text(series: Series) -> str:
+    last = series.readings[-1]
+    return time_text(last.time_us) if last.time_us else last.status
+
+
+def by_mark(readings: Sequence[Reading], most: int) -> list[tuple[int, list[Reading]]]:
+    """For each mark of a picture, the index of its first run and those of its runs that have a time. The last run has
+    a mark to itself."""
+    count, earlier = min(most, len(readings)) - 1, len(readings) - 1
     edges = [*(earlier * mark // count for mark in range(count)), earlier, len(readings)]
-    groups = ([math.log(each.time_us) for each in readings[low:high] if each.time_us] for low, high in pairwise(edges))
+    return [(low, [each for each in readings[low:high] if each.time_us]) for low, high in pairwise(edges)]
+
+
+def sparkline(readings: Sequence[Reading], width: int, bars: str) -> str:
+    """A failure is an x."""
+    groups = ([math.log(each.time_us or 1) for each in group] for _, group in by_mark(readings, width))
     levels = [statistics.median(group) if group else None for group in groups]
     known = [level for level in levels if level is not None] or [0.0]
-    middle, span = (min(known) + max(known)) / 2, max(max(known) - min(known), _LEAST_RANGE)
+    middle, span = (min(known) + max(known)) / 2, max(max(known) - min(known), LEAST_RANGE)
     return "".join("x" if each is None else bars[round(3.499 + 6.99 * (each - middle) / span)] for each in levels)
 
 
@@ -70,8 +81,7 @@ def _table(found: Found, width: int, bars: str, colour: bool) -> list[str]:
     terse = max(len(case_text(series.case)) for series, _ in found) > width - 24 - _SPARK_WIDTH
 
     def cells(series: Series) -> list[str]:
-        last, label = series.readings[-1], case_label(series.case, "", terse=terse)
-        latest = time_text(last.time_us) if last.time_us else last.status
+        label, latest = case_label(series.case, "", terse=terse), latest_text(series)
         return [f"  {label}", str(len(series.readings)), latest, sparkline(series.readings, _SPARK_WIDTH, bars)]
 
     names = ["  " + (",".join(found[0][0].case) if terse else "case"), "runs", "latest", ""]

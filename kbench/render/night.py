@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from kbench.analysis.night import is_red
-from kbench.records.comparison import Comparison, Row
+from kbench.records.comparison import ACCEPTABLE, Comparison, Row
 from kbench.records.schema import Run, case_flags
 from kbench.render.comparison import counts_text, row_figures, rows_grid, signed
 from kbench.render.layout import markdown_block, markdown_table, markdown_text, paragraph
@@ -102,7 +102,7 @@ def next_steps(comparison: Comparison | None, out_flag: Sequence[str]) -> list[t
         "If the change is meant:": [
             command(["baseline", "accept"], row, "--note", "WHY")
             for row in (comparison.rows if comparison else [])
-            if row.verdict in ("slower", "missing", "incomparable", "faster")
+            if row.verdict in ACCEPTABLE
         ],
     }
     return [(title, list(dict.fromkeys(commands))[:_MAX_COMMANDS]) for title, commands in groups.items() if commands]

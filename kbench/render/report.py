@@ -16,12 +16,11 @@ from kbench.records.baseline import Baseline
 from kbench.records.comparison import Row
 from kbench.records.schema import Run, case_text, method_text
 from kbench.render import chart
-from kbench.render.history import Found, step_text
+from kbench.render.history import Found, latest_text, step_text
 from kbench.render.night import HEADER, figures
 from kbench.render.plots import impl_mark, op_pictures
 from kbench.render.rows import case_label, provenance, tables
 from kbench.text import counted, printable
-from kbench.units import time_text
 
 
 @dataclass
@@ -86,7 +85,6 @@ def _ops(run: Run) -> Iterator[dict[str, Any]]:
         own = narrowed(run, [op], [])
         yield {
             "op": op,
-            "impls": {result.impl for result in own.results},
             "run": run.id,
             "table": tables(own)[0],
             "pictures": [_inline(picture.decode()) for picture in op_pictures(own)],
@@ -103,13 +101,13 @@ def _history(latest: Sequence[Latest], found: Found) -> Iterator[dict[str, Any]]
     baselines = {each.run.environment.device: each.baseline.rows for each in latest if each.baseline}
     for series, steps in found:
         key = (series.op, series.impl, frozenset(series.case.items()), series.method)
-        pinned, last = baselines.get(series.device, {}).get(key), series.readings[-1]
+        pinned = baselines.get(series.device, {}).get(key)
         yield {
             "group": f"{series.op} on {series.device or 'an unknown device'} ({method_text(series.method)})",
             "op": series.op,
             "impl": series.impl,
             "case": case_text(series.case),
-            "latest": time_text(last.time_us) if last.time_us else last.status,
+            "latest": latest_text(series),
             "chart": chart.chart(series, steps, pinned[0].time_us if pinned else None),
             "steps": [step_text(step) for step in steps[-3:]],
         }

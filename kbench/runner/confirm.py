@@ -1,21 +1,19 @@
 """Measure a night's suspects again, in new processes, until each is cleared or confirmed."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from kbench.analysis.margin import ROUND
 from kbench.analysis.night import RECENT_NIGHTS, Past, judge, recall
 from kbench.protocol import Rehearse, Rejected, Time, Timed
-from kbench.records import store
 from kbench.records.baseline import load_baseline
 from kbench.records.nights import recent_nights
 from kbench.records.schema import Result, Run
+from kbench.records.store import Entries
 from kbench.runner.measure import Measurer, add_turns
 from kbench.text import counted
 
 
-def load_past(run: Run, folder: Path, notice: Callable[[str], None]) -> Past:
-    entries = store.entries(folder)
+def load_past(run: Run, entries: Entries, notice: Callable[[str], None]) -> Past:
     return recall(load_baseline(entries, run.environment.device), recent_nights(entries, run, RECENT_NIGHTS, notice))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from kbench.protocol import Load, Loaded, Rehearse, Rejected, Release
 from kbench.records.schema import Case
-from kbench.runner.worker import Worker
+from kbench.runner.worker import Worker, end_together
 
 
 class Crew:
@@ -61,7 +61,4 @@ class Crew:
 
     def dismiss(self) -> None:
         workers, self.workers, self.history = self.workers, {}, []
-        for worker in workers.values():
-            worker.kill()
-        for worker in workers.values():
-            worker.end()
+        end_together(workers.values())

@@ -15,7 +15,7 @@ from kbench.protocol import Done, Gauged, MeasureLimits, Rejected
 from kbench.records.atomic import write_atomically
 from kbench.records.limits import Limits
 from kbench.records.schema import Environment, Method, Settings
-from kbench.runner.worker import Launcher, Worker
+from kbench.runner.worker import Launcher, Worker, end_together
 
 # The shortest times hold to 0.3% within a process, and differ by 2% from one to the next.
 _PROCESSES = 15
@@ -75,10 +75,7 @@ def _measure(launcher: Launcher, uuid: str, method: Method, processes: int) -> l
             for worker in workers:
                 found.append(worker.ask(MeasureLimits(uuid, method, "memory" if found else "all"), Gauged).limits)
         finally:
-            for worker in workers:
-                worker.kill()
-            for worker in workers:
-                worker.end()
+            end_together(workers)
     return found
 
 

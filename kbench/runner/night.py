@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kbench.analysis.night import attention, exit_code, judge
-from kbench.records import store
 from kbench.records.comparison import Comparison
-from kbench.records.nights import last_judged
 from kbench.records.schema import Night, Run
+from kbench.records.store import Entries
 from kbench.runner.confirm import load_past
 
 _NOTIFY_S = 120
@@ -54,10 +53,10 @@ def within(budget_s: float | None) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def conclude(run: Run, folder: Path, notice: Callable[[str], None]) -> Comparison:
+def conclude(run: Run, entries: Entries, notice: Callable[[str], None]) -> Comparison:
     """Judge the night, and write the verdicts into it. Only a complete one adds to the baseline."""
     assert run.night
-    past = load_past(run, folder, notice)
+    past = load_past(run, entries, notice)
     if run.night.everything:
         present = {job.op for job in run.jobs} | run.whole_ops.keys()
         for result, _ in past.baseline.rows.values():
@@ -72,11 +71,6 @@ def conclude(run: Run, folder: Path, notice: Callable[[str], None]) -> Compariso
         run.night.adopted = sum(each.verdict == "new" and each.role == "benchmark" for each in run.results)
         run.night.baseline = past.baseline.ids + [run.id] * bool(run.night.adopted)
     return judgement.comparison
-
-
-def night_before(run: Run, folder: Path) -> Night | None:
-    entry = last_judged(store.entries(folder), run)
-    return entry.night if entry else None
 
 
 def is_news(night: Night, before: Night | None) -> bool:

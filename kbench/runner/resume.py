@@ -23,7 +23,8 @@ def resume_run(run: Run, path: Path, device: str, observer: Observer) -> None:
     if device == "auto" and run.environment.device_type == "cpu":
         device = "cpu"
     with open_site(order_of(run, device, path.parent), (task.op for task in tasks), observer) as site:
-        require_same(run, site.environment, _MUST_MATCH)
+        if cause := mismatch(run, site.environment, _MUST_MATCH):
+            raise _refusal(run, cause)
         for leftover in path.parent.glob(f".{run.id}.*.tmp"):
             leftover.unlink(missing_ok=True)
         # It may have been running still, and have gone on while this process waited for the card.
@@ -50,12 +51,13 @@ def _task(run: Run, job: Job) -> Task:
     return Task(op, load_impl(job.impl, path), job)
 
 
-def require_same(run: Run, present: Environment, names: Sequence[str]) -> None:
+def mismatch(run: Run, present: Environment, names: Sequence[str]) -> str | None:
     for name in names:
         before, now = getattr(run.environment, name), getattr(present, name)
         if before != now:
             hint = ". If that one is here, name it with --device" if name in ("device", "uuid") else ""
-            raise _refusal(run, f"its {'card' if name == 'uuid' else name} was {before} and is now {now}{hint}")
+            return f"its {'card' if name == 'uuid' else name} was {before} and is now {now}{hint}"
+    return None
 
 
 def _refusal(run: Run, cause: str) -> UserError:

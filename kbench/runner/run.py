@@ -160,7 +160,7 @@ def carry_out(run: Run, path: Path, site: Site, tasks: Sequence[Task], observer:
         # Judging brings scipy with it, which other runs need not wait for.
         from kbench.runner.confirm import confirm, load_past
 
-        past = load_past(run, site.out, observer.notice)
+        past = load_past(run, store.entries(site.out), observer.notice)
     # Shards run side by side, and each has logs of its own.
     suffix = "" if path.parent == site.out else f"-{path.stem}"
     measurers = [Measurer(site, task, open_log(site.out, run, task.job, suffix)) for task in tasks]

@@ -14,7 +14,7 @@ from kbench.records import store
 from kbench.records.schema import Environment, Run, Shard, case_text
 from kbench.runner.confirm import load_past, suspects
 from kbench.runner.fleets import Cards, Fleet, JobArray, require_slurm
-from kbench.runner.resume import require_same, tasks_of
+from kbench.runner.resume import mismatch, tasks_of
 from kbench.runner.run import Observer, Order, describe, finish, planned_run
 from kbench.runner.server import fork_server
 
@@ -97,7 +97,7 @@ def _carry_out(run: Run, path: Path, observer: Observer) -> None:
 def _undone(run: Run, path: Path, observer: Observer) -> list[_Unit]:
     done = {(each.op, each.impl, case_text(each.case)) for each in run.results if each.role == "benchmark"}
     if run.night and run.results:
-        doubted = suspects(run, load_past(run, path.parent, observer.notice))
+        doubted = suspects(run, load_past(run, store.entries(path.parent), observer.notice))
         finished = [shard.complete for shard in run.shards]
         done -= {(each.op, each.impl, case_text(each.case)) for each in doubted if not finished[each.shard or 0]}
     rows = ((job.op, job.impl, case_text(case)) for job in run.jobs for case in job.cases)
@@ -130,10 +130,8 @@ def _merge(run: Run, path: Path, index: int, observer: Observer) -> None:
     shard.environment, shard.limits = part.environment, part.limits
     if run.environment.device is None:
         run.environment = part.environment
-    try:
-        require_same(run, part.environment, ("device", "torch", "triton", "kbench"))
-    except UserError as error:
-        shard.problem = str(error).partition(": ")[2]
+    if cause := mismatch(run, part.environment, ("device", "torch", "triton", "kbench")):
+        shard.problem = f"{cause}."
         return
     run.limits, shard.complete = run.limits or part.limits, part.complete
     others = [result for result in run.results if result.shard != index]

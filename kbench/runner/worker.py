@@ -7,6 +7,7 @@ import signal
 import socket
 import tempfile
 import time
+from collections.abc import Collection
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -128,3 +129,10 @@ class Worker:
         frames = [line for line in dump.rpartition("most recent call first")[2].splitlines() if 'File "' in line]
         own = [line.replace(f'"{Path.cwd()}/', '"') for line in frames if not _HARNESS_FRAME.search(line)]
         return [line[:200] for line in printed.splitlines() if line.strip()][-5:] + own[:3]
+
+
+def end_together(workers: Collection[Worker]) -> None:
+    for worker in workers:
+        worker.kill()
+    for worker in workers:
+        worker.end()
