@@ -42,7 +42,7 @@ from kbench.runner.fuzz import draw_cases
         ("run vectorsum --case size=1,size=2", "size is given twice"),
         ("run vectorsum --case first", "name=value pairs"),
         ("run vectorsum --case 7", "case 7 is out of range"),
-        ("run vectorsum --device gpu", "choose auto, cpu, cuda:N"),
+        ("run vectorsum --device gpu", "choose auto, cpu, cuda:N, all, or a list such as cuda:0,cuda:2"),
         ("run vectorsum --device cuda:99", "--device cuda:99: torch sees"),
         ("run vectorsum --timeout 0", "above 0"),
         ("run vectorsum --tag latest", "meaning of its own"),
