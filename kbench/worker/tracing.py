@@ -11,7 +11,7 @@ from torch.autograd.profiler import profile, record_function
 from kbench.analysis.trace import CALL, traced_calls
 from kbench.protocol import Traced
 from kbench.worker.bench import Bench
-from kbench.worker.sampling import staged_call
+from kbench.worker.staging import staged_call
 
 # Under the profiler the host is several times slower than in the call that the hold is worked out from.
 _HOLD_TIMES = 5
