@@ -47,6 +47,16 @@ Cases = Annotated[
     list[str] | None,
     typer.Option("--case", metavar="SPEC", help="size=4096,contention=90, an index, or last. Repeatable."),
 ]
+Sweeps = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--sweep",
+        metavar="NAME=VALUES",
+        help="size=2^16..2^26 doubles; add :x4 or :+1000 for another stride; or a list. Repeatable, for a grid.",
+    ),
+]
+Plot = Annotated[Path | None, typer.Option("--plot", metavar="FILE", help="Draw each impl's curve: PNG or SVG.")]
+Watch = Annotated[bool, typer.Option("--watch", help="Check and time again on each save, until Ctrl-C.")]
 Device = Annotated[str, typer.Option("--device", metavar="auto|cpu|cuda:N", help="Where to run.")]
 Devices = Annotated[
     str, typer.Option("--device", metavar="auto|cpu|cuda:N|all|LIST", help="Where to run. Several share the cases.")
@@ -145,6 +155,19 @@ def refuse_with_resume(context: typer.Context, allowed: set[str]) -> None:
     for name in given(context, sorted(context.params.keys() - allowed)):
         what = "a target" if name in ("targets", "suite") else f"--{name}"
         raise UserError(f"--resume keeps the run's own selection and method, so it cannot go with {what}")
+
+
+def refuse_with_watch(device: str, *, slurm: bool, resume: bool, as_json: bool) -> None:
+    if resume:
+        raise UserError("--watch starts a new run on each save, so it cannot go with --resume")
+    if slurm:
+        raise UserError("--watch measures on this machine, so it cannot go with --slurm. Start it under `srun --pty`.")
+    if device == "all" or "," in device:
+        raise UserError(f"--watch compares versions on one card, so it cannot go with --device {device}")
+    if as_json:
+        raise UserError(
+            "--json prints one document, and --watch has no end. Read each round with `kbench show --json`."
+        )
 
 
 def out_flag(out: Path) -> list[str]:

@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from kbench.cli import options, output
+from kbench.cli.plot import check_plot, write_plot
+from kbench.errors import UserError
 from kbench.records import store
 from kbench.records.encode import run_csv, run_json
 
@@ -14,6 +16,7 @@ def command(
         str, typer.Argument(metavar="RUN", help="A file, a run id or its start, a tag, or latest.")
     ] = "latest",
     form: options.FormatChoice = options.Format.table,
+    plot: options.Plot = None,
     out: options.Out = options.RESULTS,
     as_json: options.Json = False,
 ) -> None:
@@ -23,7 +26,10 @@ def command(
     from kbench.render.markdown import run_markdown
     from kbench.render.rows import provenance
 
-    _, run = store.open_run(name, out, output.say)
+    check_plot(plot)
+    path, run = store.open_run(name, out, output.say)
+    if plot and not any(result.time_us for result in run.results):
+        raise UserError(f"--plot: {path} has no times to draw")
     if as_json or form == "json":
         output.emit(run_json(run).decode())
     elif form == "csv":
@@ -32,3 +38,4 @@ def command(
         output.emit(run_markdown(run))
     else:
         output.emit("\n".join([terminal_text(run), *paragraph(provenance(run), output.width())]))
+    write_plot(run, plot)

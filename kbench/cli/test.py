@@ -29,6 +29,7 @@ def command(
     targets: options.Targets = None,
     impl: options.Impls = None,
     case: options.Cases = None,
+    sweep: options.Sweeps = None,
     device: options.Device = "auto",
     seed: options.Seed = None,
     seeds: options.Seeds = options.DEFAULTS.seeds,
@@ -46,12 +47,12 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Check each impl on every case, without timing it."""
-    from kbench.catalog.selection import select
+    from kbench.catalog.sweep import select_swept
     from kbench.cli.progress import run_report, watch_and_report
     from kbench.runner.run import Order, start_run
     from kbench.runner.sanitizer import find_sanitizer
 
-    selections = select(options.targets(targets), impl or [], case or [])
+    selections = select_swept(options.targets(targets), impl or [], case or [], sweep or [])
     if sanitize:
         find_sanitizer()
     tool = sanitize.value if sanitize else None

@@ -10,7 +10,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from kbench.analysis.trace import time_by_name
@@ -31,7 +31,9 @@ _MAX_HEIGHT_IN = 300.0
 _NAMED_KERNELS = 7
 _NAMED_CASES = 8
 
+# Each has its height in inches.
 Panel = tuple[float, Callable[[Axes], None]]
+Band = tuple[float, Callable[[SubFigure], None]]
 
 
 def profile_picture(run: Run, form: str) -> bytes:
@@ -54,16 +56,31 @@ def impl_mark(impl: str) -> str:
     return f"impl-{impl.encode().hex()}-"
 
 
+def impl_style(index: int) -> dict[str, Any]:
+    return {"marker": _MARKERS[index % len(_MARKERS)], "color": _COLOURS[index % len(_COLOURS)]}
+
+
+def nothing_picture(form: str, title: str | None) -> bytes:
+    return _picture([(1.0, _nothing)], form, title)
+
+
 def _picture(panels: Sequence[Panel], form: str, title: str | None) -> bytes:
-    heights = [height for height, _ in panels]
+    def fill(draw: Callable[[Axes], None], part: SubFigure) -> None:
+        axes = part.subplots()
+        axes.spines[["top", "right"]].set_visible(False)
+        draw(axes)
+
+    return stacked([(height, partial(fill, draw)) for height, draw in panels], form, title, _WIDTH_IN)
+
+
+def stacked(bands: Sequence[Band], form: str, title: str | None, width_in: float) -> bytes:
+    heights = [height for height, _ in bands]
     # A glyph that the font lacks is drawn as a box, which says enough.
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
-        figure = Figure((_WIDTH_IN, min(sum(heights) + 0.3, _MAX_HEIGHT_IN)), dpi=120, layout="constrained")
-        grid = figure.subfigures(len(panels), height_ratios=heights, squeeze=False)
-        for part, (_, draw) in zip(grid.flat, panels, strict=True):
-            axes = part.subplots()
-            axes.spines[["top", "right"]].set_visible(False)
-            draw(axes)
+        figure = Figure((width_in, min(sum(heights) + 0.3, _MAX_HEIGHT_IN)), dpi=120, layout="constrained")
+        grid = figure.subfigures(len(bands), height_ratios=heights, squeeze=False)
+        for part, (_, draw) in zip(grid.flat, bands, strict=True):
+            draw(part)
         if title:
             figure.suptitle(printable(title), weight="bold")
         out = io.BytesIO()
@@ -128,7 +145,7 @@ def _bandwidth(results: Sequence[Result], limits: Limits | None, axes: Axes) -> 
 def _points(axes: Axes, results: Sequence[Result], point: Callable[[Result], tuple[float, float]]) -> None:
     for index, impl in enumerate(dict.fromkeys(result.impl for result in results)):
         colour, marker = _COLOURS[index % len(_COLOURS)], _MARKERS[index % len(_MARKERS)]
-        axes.plot([], [], marker, color=colour, label=_label(impl))
+        axes.plot([], [], marker, color=colour, label=legend_label(impl))
         for result in (each for each in results if each.impl == impl):
             hollow = result.limit and result.limit.less_arithmetic
             fill, gid = "none" if hollow else colour, f"{impl_mark(impl)}{len(axes.lines)}"
@@ -148,8 +165,9 @@ def _across_cases(results: Sequence[Result], axes: Axes) -> None:
     places = dict(zip(cases, numbers if to_scale else range(1, len(cases) + 1), strict=True))
     for index, impl in enumerate(dict.fromkeys(result.impl for result in results)):
         points = sorted((places[case_text(each.case)], each.time_us) for each in results if each.impl == impl)
-        style: Any = {"marker": _MARKERS[index % len(_MARKERS)], "color": _COLOURS[index % len(_COLOURS)]}
-        axes.plot(*zip(*points, strict=True), label=_label(impl), gid=f"{impl_mark(impl)}line", **style)
+        axes.plot(
+            *zip(*points, strict=True), label=legend_label(impl), gid=f"{impl_mark(impl)}line", **impl_style(index)
+        )
     _finish(axes, f"{results[0].op}: time by case", printable(", ".join(varied)), "time")
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: time_text(value)))
     if not to_scale:
@@ -190,7 +208,7 @@ def _split(title: str, results: Sequence[Result], axes: Axes) -> None:
                 axes.text(left + share / 2, row, text, ha="center", va="center", fontsize=7, color=ink)
             left += share
         axes.text(101, row, time_text(result.time_us), va="center", weight="bold")
-    axes.set_yticks(range(len(traces)), [_label(result.impl) for result, _ in traces])
+    axes.set_yticks(range(len(traces)), [legend_label(result.impl) for result, _ in traces])
     axes.set(xlim=(0, 100), ylim=(len(traces) - 0.5, -0.5), xlabel="% of the call's time", title=printable(title))
 
 
@@ -201,7 +219,7 @@ def _fitting(name: str, time_us: float, share: float) -> str:
     return "" if room < 6 else f"{name if len(name) <= room else name[: room - 1] + '…'}\n{time_text(time_us)}"
 
 
-def _label(name: str) -> str:
+def legend_label(name: str) -> str:
     # matplotlib leaves a label that starts with an underscore out of the legend.
     return (" " if name.startswith("_") else "") + printable(name)[:40]
 
