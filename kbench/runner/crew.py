@@ -38,11 +38,11 @@ class Crew:
             self.loaded = self.loaded or loaded
         return self.workers[index]
 
-    def call_up(self, size: int, case: Case) -> None:
+    def call_up(self, size: int, case: Case, *, with_impl: bool = False) -> None:
         """Start the other workers in the background. The first imports alone, in case the import builds something."""
         self.worker(0)
         for index in range(1, 1 if self.alone else size):
-            self.recruit(index, Rehearse(case))
+            self.recruit(index, Rehearse(case, with_impl))
 
     def recruit(self, index: int, rehearsal: Rehearse) -> None:
         if index not in self.workers:

@@ -15,8 +15,7 @@ def gpu_lock(uuid: str | None, *, timing: bool, notice: Callable[[str], None]) -
     if uuid is None:
         yield
         return
-    # Not TMPDIR, which differs between users and between jobs on one host.
-    path = Path(os.environ.get("KBENCH_LOCK_DIR", "/tmp")) / f"kbench-{uuid}"
+    path = _path(uuid)
     try:
         # Opening another user's file in /tmp with O_CREAT is refused, even though the file exists.
         descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT))
@@ -34,3 +33,20 @@ def gpu_lock(uuid: str | None, *, timing: bool, notice: Callable[[str], None]) -
         yield
     finally:
         os.close(descriptor)
+
+
+def is_timing(uuid: str | None) -> bool:
+    """Whether another run holds this card for timing."""
+    if uuid is None:
+        return False
+    try:
+        with _path(uuid).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _path(uuid: str) -> Path:
+    # Not TMPDIR, which differs between users and between jobs on one host.
+    return Path(os.environ.get("KBENCH_LOCK_DIR", "/tmp")) / f"kbench-{uuid}"

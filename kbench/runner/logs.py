@@ -48,7 +48,7 @@ class Drain:
 
     def __init__(self, log: Log | None) -> None:
         self._reader, self.writer = os.pipe()
-        self._log = log
+        self.log = log
         self.tail = b""
         self._thread = threading.Thread(target=self._copy, daemon=True)
         self._thread.start()
@@ -60,6 +60,6 @@ class Drain:
     def _copy(self) -> None:
         while data := os.read(self._reader, 1 << 16):
             self.tail = (self.tail + data)[-TAIL_BYTES:]
-            if self._log:
-                self._log.write(data)
+            if self.log:
+                self.log.write(data)
         os.close(self._reader)

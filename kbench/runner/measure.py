@@ -3,7 +3,7 @@
 import os
 import shlex
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -39,9 +39,15 @@ class Site:
     out: Path
     # An op is audited once for each case, by whichever impl's worker gets there first.
     audits: dict[tuple[str, str], list[Finding]] = field(default_factory=dict)
+    # Someone waits for the answer, as in a watch: nothing is traced, and workers warm up side by side.
+    hurried: bool = False
+    # Gives workers, in place of a new fork for each.
+    hire: Callable[[Log], Worker] | None = None
 
     @property
     def traces(self) -> bool:
+        if self.hurried:
+            return False
         return self.kind == "profile" or (self.kind != "test" and self.environment.uuid is not None)
 
     @property
@@ -116,7 +122,9 @@ class Measurer:
         checked = self._check(case)
         crew.history.append(case)
         if timed:
-            crew.call_up(self.site.crew_size, (self.task.op.test or [case])[0])
+            # The check has built and tuned the impl for this case, and for no other.
+            rehearsed = case if self.site.hurried else (self.task.op.test or [case])[0]
+            crew.call_up(self.site.crew_size, rehearsed, with_impl=self.site.hurried)
             crew.settle()
         turns = [crew.worker(0).ask(Time(case), Timed)] if timed else []
         key = (self.task.op.name, case_text(case))
@@ -154,6 +162,8 @@ class Measurer:
         return checked
 
     def _start(self) -> Worker:
+        if self.site.hire:
+            return self.site.hire(self.log)
         return Worker(self.site.launcher, self.log, self.site.settings.timeout_s)
 
     def load(self, process: int) -> Load:

@@ -13,6 +13,7 @@ from kbench.runner.measure import Measurer
 _CALLS = 3
 _PROFILE_CALLS = 7
 _NO_GPU = "needs a GPU, and this ran on the CPU"
+_HURRIED = "a round of --watch traces no call, so that it answers sooner"
 
 
 def observed(measurer: Measurer, result: Result) -> Result:
@@ -32,7 +33,7 @@ def observed(measurer: Measurer, result: Result) -> Result:
 
 def _add_kernels(measurer: Measurer, result: Result) -> Trace | None:
     site = measurer.site
-    traced = Traced(None)
+    traced = Traced(None, _HURRIED if site.hurried else None)
     if site.traces:
         # CUPTI stays attached to a process and slows its launches, so a process that gives samples is never traced.
         index = site.settings.processes if result.time_us else 0

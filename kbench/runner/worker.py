@@ -7,7 +7,7 @@ import signal
 import socket
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -39,6 +39,7 @@ class Worker:
         self._launcher, self._timeout_s = launcher, timeout_s
         self._drain = Drain(log)
         self._posted = 0
+        self._interrupt: Callable[[], None] = lambda: None
         self._exit_code: int | None = None
         ours, theirs = socket.socketpair()
         self._channel = Connection(ours.detach())
@@ -49,6 +50,18 @@ class Worker:
                 self._pid = launcher.fork(theirs.fileno(), self._drain.writer, shared.fileno())
         finally:
             os.close(self._drain.writer)
+
+    def assign(self, log: Log, interrupt: Callable[[], None]) -> None:
+        """`interrupt` is called while a reply is waited for. If it raises, this worker can only be ended."""
+        self._drain.log, self._drain.tail, self._interrupt = log, b"", interrupt
+
+    def busy(self, wait_s: float) -> bool:
+        """Whether the next reply has yet to come."""
+        return self._posted > 0 and not self._channel.poll(wait_s)
+
+    def gone(self) -> bool:
+        """Of a worker that owes no reply: then only its end makes the channel readable."""
+        return self._exit_code is not None or self._channel.poll(0)
 
     def post(self, request: Request) -> None:
         """Start a request without waiting for its reply."""
@@ -92,6 +105,7 @@ class Worker:
         began = time.monotonic()
         try:
             while not self._channel.poll(_POLL_S):
+                self._interrupt()
                 in_impl, since = self._pulse.read()
                 limit = self._timeout_s if in_impl else max(self._timeout_s, _HARNESS_LIMIT_S)
                 if time.monotonic() - (since if in_impl else max(since, began)) > limit:
