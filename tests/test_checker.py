@@ -3,7 +3,6 @@
 import pytest
 import torch
 from harness import codes, kbench, own_op, run_json, saved_runs, write
-from zoo import ARGUMENTS
 
 from kbench.catalog.ops import load_op
 from kbench.runner.plan import source
@@ -14,7 +13,14 @@ TRUE_ANSWERS = {
     "conv2d": "torch.conv2d(x.double(), w.double()).float()",
     "histogram": "torch.bincount(x, minlength=256)",
     "vectorsum": "x.double().sum().float()",
+    "vectoradd": "(a.double() + b.double()).half()",
+    "grayscale": "(x.double() * x.new_tensor([0.2989, 0.5870, 0.1140], dtype=torch.float64)).sum(-1).float()",
+    "matmul": "(a.double() @ b.double()).half()",
+    "prefixsum": "x.double().cumsum(0).float()",
+    "sort": "x.sort().values",
 }
+# Rounding to these changes nothing in the op's inputs.
+HARMLESS = {"histogram": {"fp16", "bf16"}, "vectoradd": {"fp16"}, "matmul": {"fp16"}}
 DUMMIES = {
     "zeros": "return torch.zeros_like(answer(*data))",
     "stale": "return kept.setdefault(str([item.shape for item in data]), answer(*data))",
@@ -24,13 +30,40 @@ DUMMIES = {
 }
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("op", list(TRUE_ANSWERS))
-def test_dummies_fail_every_case_of_every_built_in_op(tmp_path, op, device):
-    dummies = {name: body for name, body in DUMMIES.items() if op != "histogram" or "16" not in name}
+def dummies_of(op):
+    return {name: body for name, body in DUMMIES.items() if name not in HARMLESS.get(op, ())}
+
+
+def impl_text(op, body):
+    head = f"import torch\nkept = {{}}\ndef answer({', '.join(load_op(op).inputs)}, out): return {TRUE_ANSWERS[op]}"
+    return f"{head}\ndef custom_kernel(data):\n    {body}"
+
+
+@pytest.mark.parametrize("name", list(TRUE_ANSWERS))
+def test_dummies_fail_every_small_case_of_every_built_in_op(name):
+    listed, rng = load_op(name), torch.Generator().manual_seed(7)
+    op = load_definition(source(listed))
+    for case in (*listed.test, *listed.cpu):
+        draws = [(op.generate(case, rng, exact=exact), exact) for exact in (False, False, op.has_exact_inputs)]
+        checks = [(data, op.answer(data, exact=exact)) for data, exact in draws]
+        for dummy, body in {"true": "return answer(*data)", **dummies_of(name)}.items():
+            exec(impl_text(name, body), impl := {})
+            passes = not any(judge(impl["custom_kernel"](data), answer).problem for data, answer in checks)
+            assert passes == (dummy == "true"), (dummy, case)
+
+
+@pytest.mark.parametrize(
+    ("op", "device"),
+    [
+        # A process for each dummy is slow, so the test above stands in for the other ops.
+        *((op, "cpu") for op in ("conv2d", "histogram", "vectorsum")),
+        *(pytest.param(op, "cuda", marks=pytest.mark.gpu) for op in TRUE_ANSWERS),
+    ],
+)
+def test_a_run_calls_the_dummies_wrong(tmp_path, op, device):
+    dummies = dummies_of(op)
     for name, body in {"true": "return answer(*data)", **dummies}.items():
-        head = f"import torch\nkept = {{}}\ndef answer({ARGUMENTS[op]}): return {TRUE_ANSWERS[op]}"
-        write(tmp_path / f"{name}.py", f"{head}\ndef custom_kernel(data):\n    {body}")
+        write(tmp_path / f"{name}.py", impl_text(op, body))
     impls = [f"--impl={name}.py" for name in ("true", *dummies)]
     # The largest case has the widest tolerance. On a GPU test_impls.py has each other case audited, under --strict.
     flags = ["--device", device, "--seed", "7", *["--case=last"] * (device == "cuda")]
@@ -51,6 +84,24 @@ def test_the_exact_sum_is_exact_in_fp32_even_one_by_one(size):
     op = load_definition(source(load_op("vectorsum")))
     x, _ = op.generate({"size": size}, torch.Generator().manual_seed(size), exact=True)
     assert x.numpy().cumsum(dtype="float32")[-1] == x.double().sum()
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("size", [2, 100, 3_000_000])
+def test_a_scan_that_adds_one_by_one_passes(size, exact):
+    op = load_definition(source(load_op("prefixsum")))
+    data = op.generate({"size": size}, torch.Generator().manual_seed(size), exact=exact)
+    assert (
+        judge(torch.from_numpy(data[0].numpy().cumsum(dtype="float32")), op.answer(data, exact=exact)).problem is None
+    )
+
+
+def test_a_product_may_round_its_halves_to_fp16_but_not_every_step():
+    op = load_definition(source(load_op("matmul")))
+    a, b, _ = data = op.generate({"m": 32, "n": 32, "k": 4096}, torch.Generator().manual_seed(0))
+    for depth, passes in [(2048, True), (16, False)]:
+        pieces = (x.float() @ y.float() for x, y in zip(a.split(depth, 1), b.split(depth), strict=True))
+        assert (judge(sum(piece.half() for piece in pieces), op.answer(data)).problem is None) == passes
 
 
 def test_an_op_whose_tolerance_passes_dummies_is_called_weak(tmp_path):

@@ -12,20 +12,37 @@ from kbench.catalog.ops import load_op
 from kbench.machine.tools import find_tool
 from kbench.records.schema import case_text
 
-OPS = ["conv2d", "histogram", "vectorsum"]
+OPS = ["conv2d", "grayscale", "histogram", "matmul", "prefixsum", "sort", "vectoradd", "vectorsum"]
+CUDA_IMPLS = {
+    "conv2d": "fft_fused",
+    "grayscale": "four_pixels",
+    "histogram": "lane_counters",
+    "prefixsum": "look_back",
+    "sort": "onesweep",
+    "vectorsum": "collector",
+}
+INTERPRETED = {
+    "conv2d": (["triton_direct"], ["size=11,kernelsize=3,channels=3,batch=2", "size=2,kernelsize=1,channels=65"]),
+    "matmul": (["tiled"], ["m=1,n=1,k=1", "m=129,n=131,k=35"]),
+    "vectoradd": (["streaming"], ["size=1", "size=67"]),
+    "vectorsum": (["one_pass", "two_pass"], ["size=1", "size=4095", "size=16387"]),
+}
 
 COMPILE_TRITON = """
 import triton
 from triton.backends.compiler import GPUTarget
 from impls.conv2d import triton_direct
+from impls.matmul import tiled
+from impls.vectoradd import streaming
 from impls.vectorsum import one_pass, two_pass
 
 POINTERS = {"x": "*fp32", "w": "*fp32", "out": "*fp32", "partials": "*fp64", "tickets": "*i32"}
 
-def build(kernel, warps=4, **constants):
-    types = {name: "constexpr" if name in constants else POINTERS.get(name, "i32") for name in kernel.arg_names}
+def build(kernel, warps=4, stages=3, pointers=POINTERS, **constants):
+    types = {name: "constexpr" if name in constants else pointers.get(name, "i32") for name in kernel.arg_names}
     source = triton.compiler.ASTSource(kernel, types, constants)
-    built = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": warps})
+    built = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": warps, "num_stages": stages})
+    assert built.metadata.shared <= 227 << 10
     assert built.asm["cubin"].startswith(b"\\x7fELF")
     return built.asm["ptx"]
 
@@ -34,6 +51,13 @@ build(two_pass.sum_shares, BLOCK=4096)
 build(two_pass.sum_partials, SLOTS=1024)
 for config in triton_direct.CONFIGS:
     assert "tf32" not in build(triton_direct.convolve, config.num_warps, **config.kwargs)
+
+halves = dict.fromkeys(["a", "b", "out"], "*fp16")
+build(streaming.add, pointers=halves, BLOCK=streaming.BLOCK)
+build(tiled.multiply, pointers=halves, ROWS=64, COLUMNS=32, DEPTH=32, GROUP=8)
+m, n, k, warps, stages = tiled.HOPPER_TILES[0]
+blocks = {name: f"tensordesc<fp16{block}>" for name, block in dict(a=[m, k], b=[k, n], out=[m, n]).items()}
+assert "wgmma" in build(tiled.multiply_persistently, warps, stages, blocks, ROWS=m, COLUMNS=n, DEPTH=k, GROUP=8)
 """
 
 
@@ -41,26 +65,20 @@ def statuses(run):
     return {(each["impl"], each["status"], each["message"]) for each in run["results"]}
 
 
-@pytest.mark.parametrize("op", OPS)
-def test_without_a_gpu_each_impl_passes_or_is_skipped(tmp_path, op):
-    run = run_json(tmp_path, "test", op, "--device", "cpu", "--fuzz", "6", "--seed", "1", "--strict", code=0)
-    impls = [load_impl(*item) for item in impl_files(op).items()]
-    assert statuses(run) == {
-        (impl.name, "skipped", "needs a GPU") if impl.needs else (impl.name, "pass", None) for impl in impls
-    }
+def test_without_a_gpu_each_impl_passes_or_is_skipped(tmp_path):
+    run = run_json(tmp_path, "test", *OPS, "--device", "cpu", "--fuzz", "6", "--seed", "1", "--strict", code=0)
+    for op in OPS:
+        impls = [load_impl(*item) for item in impl_files(op).items()]
+        assert statuses({"results": [each for each in run["results"] if each["op"] == op]}) == {
+            (impl.name, "skipped", "needs a GPU") if impl.needs else (impl.name, "pass", None) for impl in impls
+        }
 
 
-@pytest.mark.parametrize(
-    ("op", "impls", "cases"),
-    [
-        ("vectorsum", ["one_pass", "two_pass"], ["size=1", "size=4095", "size=16387"]),
-        ("conv2d", ["triton_direct"], ["size=11,kernelsize=3,channels=3,batch=2", "size=2,kernelsize=1,channels=65"]),
-    ],
-)
-def test_triton_kernels_are_right_in_the_interpreter(tmp_path, op, impls, cases):
-    flags = [*(f"--impl={impl}" for impl in impls), *(f"--case={case}" for case in cases)]
-    run = run_json(tmp_path, "test", op, *flags, "--device", "cpu", "--strict", env={"TRITON_INTERPRET": "1"}, code=0)
-    assert statuses(run) == {(impl, "pass", None) for impl in impls}
+def test_triton_kernels_are_right_in_the_interpreter(tmp_path):
+    tables = [f"[ops.{op}]\nimpls = {impls}\ncases = {cases}\n" for op, (impls, cases) in INTERPRETED.items()]
+    suite = write(tmp_path / "triton.toml", "".join(tables))
+    run = run_json(tmp_path, "test", suite, "--device", "cpu", "--strict", env={"TRITON_INTERPRET": "1"}, code=0)
+    assert statuses(run) == {(impl, "pass", None) for impls, _ in INTERPRETED.values() for impl in impls}
 
 
 def test_triton_kernels_compile_for_hopper(tmp_path):
@@ -94,7 +112,7 @@ def test_on_a_gpu_each_impl_passes_every_case(tmp_path, op):
 @pytest.mark.gpu
 @pytest.mark.skipif(not find_tool("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck"])
-@pytest.mark.parametrize(("op", "impl"), list(zip(OPS, ["fft_fused", "lane_counters", "collector"], strict=True)))
+@pytest.mark.parametrize(("op", "impl"), CUDA_IMPLS.items())
 def test_the_cuda_kernels_pass_the_sanitizer(tmp_path, op, impl, tool):
     # The larger cases take minutes here, where the reference runs on the CPU. racecheck is slow on any of them.
     cases = [*map(case_text, load_op(op).test), *([] if tool == "racecheck" else ["0"])]

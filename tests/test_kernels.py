@@ -8,7 +8,10 @@ import pytest
 import torch
 
 from impls.conv2d import fft_fused
+from impls.grayscale import four_pixels
 from impls.histogram import lane_counters
+from impls.prefixsum import look_back
+from impls.sort import onesweep
 from impls.vectorsum import collector
 from kbench.machine.tools import find_tool
 
@@ -21,7 +24,7 @@ def device(request, monkeypatch):
     if request.param == "cpu":
         if not shutil.which("g++"):
             pytest.skip("the emulator needs g++")
-        for impl in (fft_fused, lane_counters, collector):
+        for impl in (fft_fused, lane_counters, collector, four_pixels, look_back, onesweep):
             emulator.install(monkeypatch, impl)
     return request.param
 
@@ -119,6 +122,104 @@ def test_the_other_kernels_take_inputs_that_start_anywhere(name):
         check(impl, draw(size, "cuda")[1:])
 
 
+def fenced_call(impl, x, size, start=0):
+    """The output, from a buffer that starts `start` elements past a 16-byte boundary."""
+    room = x.new_full([size + 16], -7.0)
+    result = impl.custom_kernel((x, room[8 + start :][:size]))
+    assert (room[: 8 + start] == -7).all() and (room[8 + start + size :] == -7).all()
+    return result
+
+
+def test_grayscale_of_images_that_start_and_end_anywhere(device):
+    for x_start, out_start, pixels in [(0, 0, 1), (0, 0, 1024), (0, 0, 1031), (1, 0, 300), (0, 3, 300)]:
+        x = torch.rand(x_start + 3 * pixels, device=device)[x_start:].view(pixels, 3)
+        expected = x.double() @ x.new_tensor([0.2989, 0.5870, 0.1140], dtype=torch.float64)
+        assert (fenced_call(four_pixels, x, pixels, out_start) - expected).abs().max() <= 4 * 2**-24
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_scans_of_inputs_that_start_and_end_anywhere(device, monkeypatch, large):
+    monkeypatch.setattr(look_back, "LARGE_FROM", 0 if large else 1 << 40)
+    # The last has more tiles than one look back takes in.
+    for x_start, out_start, size in [(0, 0, 1), (1, 0, 20_000), (0, 2, 16_384), (0, 0, 50_003 if large else 160_003)]:
+        x = small_integers(x_start + size, device)[x_start:]
+        assert torch.equal(fenced_call(look_back, x, size, out_start), x.cumsum(0))
+
+
+def test_an_infinity_does_not_reach_the_sums_before_it(device):
+    x = small_integers(9000, device)
+    x[5001] = torch.inf
+    assert torch.equal(fenced_call(look_back, x, len(x)), x.cumsum(0))
+
+
+def check_sort(x):
+    result = fenced_call(onesweep, x, len(x), 1)
+    torch.testing.assert_close(result, x.cpu().sort().values.to(x.device), rtol=0, atol=0, equal_nan=True)
+    # Equal values can differ in their bits, and none of those may be lost.
+    assert torch.equal(result.view(torch.int32).sort().values, x.view(torch.int32).sort().values)
+
+
+def any_bits(size, device, low=-(2**31), high=2**31):
+    return torch.randint(low, high, [size + 1], device=device).int().view(torch.float32)[1:]
+
+
+@pytest.mark.parametrize(("singly", "large", "wide"), [(True, True, False), (False, False, True)])
+def test_sorts_of_any_values(device, monkeypatch, singly, large, wide):
+    # The emulator's lanes take their turns out of order, so ranking singly leaves it tiles to mend.
+    monkeypatch.setattr(onesweep, "RANKS_SINGLY", {torch.cuda.get_device_properties().major} if singly else ())
+    monkeypatch.setattr(onesweep, "LARGE_FROM", 0 if large else 1 << 40)
+    monkeypatch.setattr(onesweep, "WIDE_FROM", 0 if wide else 1 << 40)
+    x = any_bits(17_003 if large else 7003, device)
+    x[:7] = x.new_tensor([0.0, -0.0, torch.inf, -torch.inf, torch.nan, -torch.nan, 1e-45])
+    x[4000:6000] = 1.5
+    check_sort(x)
+    check_sort(x[:1])
+
+
+@pytest.mark.parametrize("span", [256, 257])
+def test_sorts_on_either_side_of_the_range_that_three_passes_cover(device, monkeypatch, span):
+    monkeypatch.setattr(onesweep, "RANKS_SINGLY", {torch.cuda.get_device_properties().major})
+    monkeypatch.setattr(onesweep, "LARGE_FROM", 0)
+    # Keys are these bits plus 1, modulo 2^16. The third digit wraps around within the range.
+    low = 0x45C30000 - 1
+    x = any_bits(8195, device, low, low + (span << 16))
+    x.view(torch.int32)[:2] = torch.tensor([low + (span << 16) - 1, low])
+    check_sort(x)
+
+
+@gpu
+def test_long_scans_and_sorts_are_right_in_a_graph_and_on_two_streams_at_once():
+    x = torch.empty(6_000_003, device="cuda")
+    calls = [(impl, torch.empty_like(x), torch.cuda.Stream()) for impl in (look_back, onesweep) for _ in range(2)]
+    graphs = [torch.cuda.CUDAGraph() for _ in calls]
+    for graph, (impl, out, stream) in zip(graphs, calls, strict=True):
+        impl.custom_kernel((x, out))
+        with torch.cuda.graph(graph, stream=stream):
+            impl.custom_kernel((x, out))
+    for _ in range(20):
+        x.random_(-999, 1000)
+        torch.cuda.synchronize()
+        for graph, (_, _, stream) in zip(graphs, calls, strict=True):
+            with torch.cuda.stream(stream):
+                graph.replay()
+        torch.cuda.synchronize()
+        for impl, out, _ in calls:
+            assert torch.equal(out, x.sort().values if impl is onesweep else x.cumsum(0))
+
+
+@gpu
+@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize("shape", [(2064, 2576, 1040), (1288, 1160, 72), (1030, 1000, 200), (8, 8, 8), (1500, 1501, 3)])
+def test_products_with_every_tile_of_matrices_that_start_anywhere(shape, start):
+    from impls.matmul import tiled
+
+    m, n, k = shape
+    a, b = (torch.randint(-1, 2, [start + size], device="cuda").half()[start:] for size in (m * k, k * n))
+    a, b, fenced = a.view(m, k), b.view(k, n), a.new_full([m + 16, n], torch.nan)
+    assert torch.equal(tiled.custom_kernel((a, b, fenced[8:-8])), a.double() @ b.double())
+    assert fenced[:8].isnan().all() and fenced[-8:].isnan().all()
+
+
 def test_what_a_broken_off_call_leaves_behind_does_not_reach_the_next(device):
     stream = torch.cuda.current_stream()
     # A sum of 1.0 in every slot, and two blocks yet to pass the gate, under the number of the call before.
@@ -182,3 +283,22 @@ def test_past_two_to_the_31_elements():
     for index in (0, 1024, 2047, 2048):
         expected = torch.conv2d(images[index].cpu().double(), w.cpu().double())
         assert (out[index].cpu() - expected).abs().max() < 2e-5
+
+
+@gpu
+@pytest.mark.usefixtures("large_card")
+def test_outputs_past_two_to_the_31_elements():
+    from impls.vectoradd import streaming
+
+    size = 2**31 + 2**20 + 3
+    x = torch.zeros(size, device="cuda")
+    x[::1021] = 1
+    out, ones = torch.empty_like(x), -(-size // 1021)
+    assert torch.equal(look_back.custom_kernel((x, out))[::1021], torch.arange(1, ones + 1, device="cuda"))
+    onesweep.custom_kernel((x, out))
+    assert out[:-ones].max() == 0 and out[-ones:].min() == 1
+
+    four_pixels.custom_kernel((x[: size // 3 * 3].fill_(1).view(-1, 3), out[: size // 3]))
+    assert all(abs(end - 0.9999) < 1e-6 for end in out[: size // 3].aminmax())
+    halves = x.view(torch.float16)[:size].fill_(2)
+    assert streaming.custom_kernel((halves, halves, out.view(torch.float16)[:size])).aminmax() == (4, 4)

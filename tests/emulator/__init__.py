@@ -28,8 +28,11 @@ class Card(NamedTuple):
 class Kernel(NamedTuple):
     entry: object
 
+    def resident_blocks(self, threads):
+        return Card().multi_processor_count
+
     def launch(self, grid, block, *args, shared_bytes=0):
-        values = [arg.data_ptr() if isinstance(arg, torch.Tensor) else arg for arg in args]
+        values = [arg.data_ptr() if isinstance(arg, torch.Tensor) else arg or 0 for arg in args]
         self.entry.restype = ctypes.c_bool
         within = self.entry(grid, block, ctypes.c_size_t(shared_bytes), (ctypes.c_int64 * len(values))(*values))
         assert within, "a block went past its shared memory"

@@ -3,6 +3,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <functional>
 #include <utility>
@@ -85,6 +86,7 @@ static bool launch(void (*kernel)(Parameters...), unsigned grid, unsigned block,
   return true;
 }
 
+using std::max;
 using std::min;
 static void __syncthreads() { wait_at(block_barrier); }
 static void __syncwarp() { wait_at(warp_barriers[threadIdx.x / 32]); }
@@ -92,6 +94,22 @@ static unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigne
 static float __uint_as_float(unsigned value) { return __builtin_bit_cast(float, value); }
 template <typename T> static T __ldg(const T* address) { return *address; }
 template <typename T> static T atomicAdd(T* address, T value) { return std::exchange(*address, *address + value); }
+template <typename T> static void atomicMax(T* address, T value) { *address = max(*address, value); }
+template <typename T> static void __stwb(T* address, T value) { *address = value; }
+static void __nanosleep(unsigned) {}
+static int __popc(unsigned value) { return std::popcount(value); }
+static int __clz(unsigned value) { return std::countl_zero(value); }
+
+static bool __syncthreads_or(bool own) {
+  static bool votes;
+  if (threadIdx.x == 0) votes = false;
+  __syncthreads();
+  votes |= own;
+  __syncthreads();
+  const bool any = votes;
+  __syncthreads();
+  return any;
+}
 
 static unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
@@ -111,3 +129,19 @@ static const T* gather(const T& value) {
 }
 
 static float __shfl_xor_sync(unsigned, float value, int mask) { return gather(value)[threadIdx.x % 32 ^ mask]; }
+template <typename T> static T __shfl_sync(unsigned, T value, int lane) { return gather(value)[lane]; }
+
+template <typename T>
+static T __shfl_up_sync(unsigned, T value, unsigned distance) {
+  const unsigned lane = threadIdx.x % 32;
+  return gather(value)[lane < distance ? lane : lane - distance];
+}
+
+static unsigned __match_any_sync(unsigned, unsigned value) {
+  const unsigned* values = gather(value);
+  unsigned lanes = 0;
+  for (int lane = 0; lane < 32; ++lane) lanes |= unsigned{values[lane] == value} << lane;
+  return lanes;
+}
+
+static unsigned __ballot_sync(unsigned mask, bool vote) { return __match_any_sync(mask, vote) ^ (vote ? 0 : ~0u); }
