@@ -70,7 +70,7 @@ class Host:
 
     def flush(self) -> None:
         if self._sweep is None:
-            self._sweep = torch.ones(self.cache_bytes // 4)
+            self._sweep = torch.ones(self.cache_bytes // 4, dtype=torch.float32, device=self.home)
         self._sweep.sum()
 
     def fill_like_the_board(self) -> None:
@@ -115,7 +115,7 @@ class Host:
 
     def pace_us(self) -> float | None:
         """A little of each speed that a neighbour takes away: the interpreter's, the vector units' and memory's."""
-        square, start = torch.ones(96, 96), _host_clock_ns()
+        square, start = torch.ones(96, 96, dtype=torch.float32, device=self.home), _host_clock_ns()
         sum(map(abs, range(_PACE_STEPS)))
         for _ in range(_PACE_PRODUCTS):
             torch.mm(square, square)
@@ -140,12 +140,14 @@ class _RawBlock:
 
 
 class Gpu:
+    """torch's current device, and its current stream."""
+
     has_streams = True
 
     def __init__(self, uuid: str) -> None:
-        self.target = self.home = torch.device("cuda", 0)
+        self.target = self.home = torch.device("cuda", torch.cuda.current_device())
         self._uuid = uuid
-        card = torch.cuda.get_device_properties(0)
+        card = torch.cuda.get_device_properties(self.target)
         self.cache_bytes: int = card.L2_cache_size
         # Two transfers a clock, on a bus whose width is in bits and whose clock is in kHz.
         rate = getattr(card, "memory_clock_rate", 0) * getattr(card, "memory_bus_width", 0) * 2 / 8 / 1000
@@ -171,7 +173,7 @@ class Gpu:
         # A flush that writes leaves L2 full of dirty lines, and the timed kernel pays up to 9 us to evict them.
         with self.own_memory():
             if self._sweep is None:
-                self._sweep = torch.ones(2 * self.cache_bytes // 4, device=self.target)
+                self._sweep = torch.ones(2 * self.cache_bytes // 4, dtype=torch.float32, device=self.target)
             self._sweep.sum()
 
     def fill_like_the_board(self) -> None:
@@ -234,6 +236,15 @@ class Gpu:
     def release_memory(self) -> None:
         self._sweep = self._pool = None
         torch.cuda.empty_cache()
+
+    def close(self) -> None:
+        """Give back the harness's own memory, and leave the rest of torch's cache as it is."""
+        try:
+            self.synchronize()
+        except RuntimeError:
+            # After a fault the pool cannot be freed, and its destructor would abort the process for trying.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._pool))
+        self._sweep = self._pool = None
 
     def read_clock(self) -> Telemetry | None:
         return nvml.read_clock(self._uuid)
