@@ -2,18 +2,56 @@
 
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from kbench.cuda.launch import Kernel, load_kernel, load_library
-
 __version__ = "0.1.0"
 
-__all__ = ["Kernel", "__version__", "load_kernel", "load_library"]
+__all__ = [
+    "Comparison",
+    "Finding",
+    "Kernel",
+    "Result",
+    "Row",
+    "Run",
+    "UserError",
+    "__version__",
+    "compare",
+    "load",
+    "load_kernel",
+    "load_library",
+    "measure",
+    "run",
+]
+
+# Some of these import torch, which a program that only reads files must not pay for. Importing a submodule binds its
+# name here, so none may be named like an export.
+_HOMES = {
+    "api.running": ("run",),
+    "api.stored": ("compare", "load"),
+    "api.timing": ("measure",),
+    "cuda.launch": ("Kernel", "load_kernel", "load_library"),
+    "errors": ("UserError",),
+    "records.comparison": ("Comparison", "Row"),
+    "records.schema": ("Finding", "Result", "Run"),
+}
+
+if TYPE_CHECKING:
+    from kbench.api.running import run
+    from kbench.api.stored import compare, load
+    from kbench.api.timing import measure
+    from kbench.cuda.launch import Kernel, load_kernel, load_library
+    from kbench.errors import UserError
+    from kbench.records.comparison import Comparison, Row
+    from kbench.records.schema import Finding, Result, Run
+else:
+    # Out of a type checker's sight, which would otherwise accept every misspelt name.
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"kbench.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'kbench' has no attribute {name!r}")
 
 
-def __getattr__(name: str) -> object:
-    # These import torch, which the commands that only read files must not pay for.
-    if name in __all__:
-        from kbench.cuda import launch
-
-        return getattr(launch, name)
-    raise AttributeError(f"module 'kbench' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})

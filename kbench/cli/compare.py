@@ -55,6 +55,7 @@ def command(
     """Say whether B is slower or faster than A, and what else changed. Alone, it takes the last two runs."""
     from kbench.analysis.compare import Terms, compare_live
     from kbench.analysis.settle import settle_live
+    from kbench.cli.stored import compared
 
     terms, form = (
         Terms(amounts.percent("--threshold", threshold) / 100, force, strict),
@@ -71,7 +72,9 @@ def command(
         for name in options.given(context, _LIVE_ONLY):
             raise UserError(f"--{name} belongs to a live comparison of impls, and these are stored runs")
         runs = _stored_runs(a, b, out, ops, impls)
-        raise typer.Exit(report_live(runs[0]) if len(runs) == 1 else _report(_stored(runs, terms, out), form, terms))
+        if len(runs) == 1:
+            raise typer.Exit(report_live(runs[0]))
+        raise typer.Exit(_report(compared(runs[0], runs[1], terms, out), form, terms))
 
     from kbench.catalog.sides import contests
     from kbench.cli.progress import watch_and_report
@@ -142,17 +145,6 @@ def _stored_runs(a: str | None, b: str | None, out: Path, ops: list[str], impls:
         for name in set(names) - known:
             raise unknown(f"{kind} in these runs", name, known)
     return [narrowed(run, ops, impls) for run in runs]
-
-
-def _stored(runs: list[Run], terms: "Terms", out: Path) -> Comparison:
-    from kbench.analysis.compare import compare_stored
-    from kbench.analysis.settle import settle_stored
-    from kbench.cli.stored import history
-
-    a, b = runs
-    comparison = compare_stored(a, b, terms, history(out))
-    settle_stored(comparison, a, b, options.out_flag(out))
-    return comparison
 
 
 def _report(comparison: Comparison, form: options.Format, terms: "Terms") -> int:

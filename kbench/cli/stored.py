@@ -1,25 +1,34 @@
-"""Choose the stored runs to compare, and the earlier runs that show how much runs differ."""
+"""Choose the stored runs to compare, and compare them in the light of how much earlier runs differed."""
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from kbench.analysis.compare import Terms, compare_stored
 from kbench.analysis.explain import obstacles
 from kbench.analysis.matching import match, narrowed
-from kbench.cli import output
+from kbench.analysis.settle import settle_stored
+from kbench.cli import options, output
 from kbench.errors import UserError
 from kbench.records import store
+from kbench.records.comparison import Comparison
 from kbench.records.schema import TIMED_KINDS, Run
 
 _HISTORY_RUNS = 10
 _HISTORY_BYTES = 8 << 20
 
 
-def timed_run(name: str, out: Path) -> Run:
+def compared(a: Run, b: Run, terms: Terms, out: Path) -> Comparison:
+    comparison = compare_stored(a, b, terms, history(out))
+    settle_stored(comparison, a, b, options.out_flag(out))
+    return comparison
+
+
+def timed_run(name: str, out: Path, warn: Callable[[str], None] = output.say) -> Run:
     """Here `latest` passes over `kbench test` runs, which have no times."""
     if name == "latest":
-        for _, run in store.newest_first(out, output.say):
+        for _, run in store.newest_first(out, warn):
             if run.kind != "test":
                 return run
     path, run = store.open_run(name, out, lambda _: None)

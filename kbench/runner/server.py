@@ -47,6 +47,7 @@ def fork_server() -> Iterator[ForkServer]:
     ours, theirs = socket.socketpair()
     with ours, tempfile.TemporaryFile() as output:
         with theirs:
+            # Linux ends the server when the thread that started it ends, so this thread must stay until it is done.
             process = subprocess.Popen(
                 [*python_running("kbench.worker.server"), str(theirs.fileno()), str(os.getpid())],
                 pass_fds=[theirs.fileno()],
@@ -68,3 +69,4 @@ def fork_server() -> Iterator[ForkServer]:
                 process.wait(_SHUTDOWN_S)
             except subprocess.TimeoutExpired:
                 process.kill()
+                process.wait()
