@@ -12,6 +12,7 @@ from kbench.cli import (
     doctor,
     history,
     listing,
+    new,
     nightly,
     profile,
     report,
@@ -32,6 +33,7 @@ app = typer.Typer(
 app.command("run")(run.command)
 app.command("test")(test.command)
 app.command("list")(listing.command)
+app.command("new")(new.command)
 app.command("show")(show.command)
 app.command("compare")(compare.command)
 app.command("profile")(profile.command)
