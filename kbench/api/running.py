@@ -87,8 +87,10 @@ class _Observer(Notices):
 
 def _callers_cards() -> list[str]:
     """The UUIDs of the cards that this process has open, once its queued work on them is done."""
-    torch, uuids = sys.modules.get("torch"), []
-    if torch and torch.cuda.is_initialized():
+    uuids = []
+    # Another thread may be half-way through importing torch.
+    if getattr(sys.modules.get("torch.cuda"), "is_initialized", lambda: False)():
+        torch = sys.modules["torch"]
         for index in filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())):
             uuids.append(str(torch.cuda.get_device_properties(index).uuid))
             with contextlib.suppress(RuntimeError):  # A fault in the caller's context does not reach the workers.
