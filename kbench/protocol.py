@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from kbench.records.limits import Limits
 from kbench.records.profile import Energy, Trace
-from kbench.records.schema import Accuracy, Case, Environment, Finding, Method, Process, Status, Telemetry
+from kbench.records.schema import Accuracy, Case, Environment, Finding, Method, OpKind, Process, Status, Telemetry
 from kbench.text import encodable
 
 
@@ -21,6 +21,10 @@ class OpSource(Struct, frozen=True):
     path: bytes
     inputs: tuple[str, ...]
     in_place: tuple[str, ...]
+    kind: OpKind = "own"
+    # Of a GPU MODE problem: the file behind each module's name, and whether its generator takes a seed.
+    modules: tuple[tuple[str, bytes], ...] = ()
+    seeded: bool = False
 
 
 class Describe(Struct, tag=True):
@@ -38,6 +42,15 @@ class Load(Struct, tag=True):
     process: int
     gpu: str | None
     sanitizing: bool = False
+
+
+class Prepare(Struct, tag=True):
+    """Start the device and rehearse a case, so that a later Load of the same op only has to import the impl."""
+
+    op: OpSource
+    method: Method
+    gpu: str | None
+    case: Case
 
 
 class Rehearse(Struct, tag=True):
@@ -118,7 +131,7 @@ class Checked(Struct, tag=True):
     work_flops: int | None
     imports_hash: str
     output_bytes: int
-    # The widest floating-point type among the inputs, as the limits name it.
+    # The type of the largest floating-point input, as the limits name it.
     arithmetic: str | None
 
 
@@ -165,7 +178,7 @@ class Unusable(Struct, tag=True):
 
 
 CaseRequest = Rehearse | Check | Audit | Time | TraceCalls | Inspect | Meter | Expose
-Request = Describe | MeasureLimits | Load | CaseRequest | Release
+Request = Describe | MeasureLimits | Prepare | Load | CaseRequest | Release
 Reply = Described | Gauged | Loaded | Checked | Timed | Traced | Inspected | Metered | Done | Failed | Unusable
 
 

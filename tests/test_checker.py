@@ -6,8 +6,9 @@ from harness import codes, kbench, own_op, run_json, saved_runs, write
 
 from kbench.catalog.ops import load_op
 from kbench.runner.plan import source
-from kbench.worker.definition import Answer, load_definition
-from kbench.worker.judge import judge
+from kbench.worker.contract import Draw, Outcome
+from kbench.worker.formats import load_definition
+from kbench.worker.judge import Expected, judge
 
 TRUE_ANSWERS = {
     "conv2d": "torch.conv2d(x.double(), w.double()).float()",
@@ -30,6 +31,10 @@ DUMMIES = {
 }
 
 
+def accepts(op, data, output, exact=False):
+    return op.answer(Draw(data, {}, 0, exact)).judge(Outcome(output), explain=False).problem is None
+
+
 def dummies_of(op):
     return {name: body for name, body in DUMMIES.items() if name not in HARMLESS.get(op, ())}
 
@@ -45,10 +50,9 @@ def test_dummies_fail_every_small_case_of_every_built_in_op(name):
     op = load_definition(source(listed))
     for case in (*listed.test, *listed.cpu):
         draws = [(op.generate(case, rng, exact=exact), exact) for exact in (False, False, op.has_exact_inputs)]
-        checks = [(data, op.answer(data, exact=exact)) for data, exact in draws]
         for dummy, body in {"true": "return answer(*data)", **dummies_of(name)}.items():
             exec(impl_text(name, body), impl := {})
-            passes = not any(judge(impl["custom_kernel"](data), answer).problem for data, answer in checks)
+            passes = all(accepts(op, data, impl["custom_kernel"](data), exact) for data, exact in draws)
             assert passes == (dummy == "true"), (dummy, case)
 
 
@@ -76,7 +80,8 @@ def test_a_run_calls_the_dummies_wrong(tmp_path, op, device):
 def test_the_conv2d_reference_is_the_direct_float64_convolution(case):
     op = load_definition(source(load_op("conv2d")))
     x, w, _ = data = op.generate(case, torch.Generator().manual_seed(0))
-    torch.testing.assert_close(op.answer(data).values, torch.conv2d(x.double(), w.double()), atol=1e-11, rtol=0)
+    exact = op.answer(Draw(data, case, 0)).exact.returned
+    torch.testing.assert_close(exact, torch.conv2d(x.double(), w.double()), atol=1e-11, rtol=0)
 
 
 @pytest.mark.parametrize("size", [1, 3, 100, 1025, 3_000_000])
@@ -91,9 +96,7 @@ def test_the_exact_sum_is_exact_in_fp32_even_one_by_one(size):
 def test_a_scan_that_adds_one_by_one_passes(size, exact):
     op = load_definition(source(load_op("prefixsum")))
     data = op.generate({"size": size}, torch.Generator().manual_seed(size), exact=exact)
-    assert (
-        judge(torch.from_numpy(data[0].numpy().cumsum(dtype="float32")), op.answer(data, exact=exact)).problem is None
-    )
+    assert accepts(op, data, torch.from_numpy(data[0].numpy().cumsum(dtype="float32")), exact)
 
 
 def test_a_product_may_round_its_halves_to_fp16_but_not_every_step():
@@ -101,7 +104,7 @@ def test_a_product_may_round_its_halves_to_fp16_but_not_every_step():
     a, b, _ = data = op.generate({"m": 32, "n": 32, "k": 4096}, torch.Generator().manual_seed(0))
     for depth, passes in [(2048, True), (16, False)]:
         pieces = (x.float() @ y.float() for x, y in zip(a.split(depth, 1), b.split(depth), strict=True))
-        assert (judge(sum(piece.half() for piece in pieces), op.answer(data)).problem is None) == passes
+        assert accepts(op, data, sum(piece.half() for piece in pieces)) == passes
 
 
 def test_an_op_whose_tolerance_passes_dummies_is_called_weak(tmp_path):
@@ -120,7 +123,7 @@ def test_an_op_whose_tolerance_passes_dummies_is_called_weak(tmp_path):
 
 
 def verdict(output, expected, limit=0.0):
-    return judge(output, Answer(expected, torch.tensor(limit, dtype=torch.float64).expand_as(expected), output.dtype))
+    return judge(output, Expected(expected, limit, output.dtype))
 
 
 @pytest.mark.parametrize(

@@ -136,11 +136,11 @@ def test_files_from_windows_in_folders_with_spaces_and_accents(tmp_path):
             "line 4: unknown parameter 'sise'. Did you mean size?",
         ),
         ("suites/double/cases.toml", "benchmark", "benchmarks", "line 2: unknown key 'benchmarks'"),
-        ("suites/double/cases.toml", "default = 1000", "default = 'big'", "line 7: 'default': Expected `int | float`"),
+        ("suites/double/cases.toml", "default = 1000", "default = 'big'", "line 7: size has text as its default"),
         ("suites/double/cases.toml", '["x"]', '["\udce9"]', "line 1: not UTF-8"),
         ("suites/double/op.py", "return 2 * x", "return 2 *", "op.py, line 6: SyntaxError"),
         ("suites/double/op.py", "return 2 * x", "return y", "op.py, line 6: NameError"),
-        ("suites/double/op.py", "def tolerance", "def limit", "op.py: an op must define tolerance()"),
+        ("suites/double/op.py", "def generate", "def make", "op.py: an op must define generate()"),
         ("impls/double/torch.py", "import os", "NEEDS = 'hopper'\nimport os", "torch.py, line 1: NEEDS must be"),
         (
             "suites/mine.toml",

@@ -7,6 +7,8 @@ from kbench.records.schema import Finding, Process, Result, Run, Telemetry
 
 # These put correctness in doubt, and fail the run under --strict.
 DOUBTS = frozenset({"stale-cache", "output-dtype", "output-shape", "weak-op", "fails-tests"})
+# These are about the op, whichever impl's result holds them.
+OF_THE_OP = frozenset({"weak-op", "derived-tolerance"})
 
 # Set by an administrator or the display, these fix the clock rather than pull it down during a run.
 _STEADY_REASONS = {"application-clocks", "sync-boost", "display-clock"}

@@ -17,15 +17,16 @@ def settle_stored(comparison: Comparison, a: Run, b: Run, out: Sequence[str]) ->
     for rows in _open_rows(comparison):
         op, impl = rows[0].op, rows[0].impl
         before, job = old.get((op, impl)), new.get((op, impl))
+        target = job.target if job else op
         name = impl if job is None or job.found_by_name else job.file
         flags = [*case_flags(row.case for row in rows), *_setup_flags(b, job), *out]
         if before and job and before.impl_hash != job.impl_hash:
             committed = a.environment.git_commit and a.environment.git_dirty is False
             source = f"git:{(a.environment.git_commit or '')[:12]}" if committed else "OLD.py"
-            command = shlex.join(["kbench", "compare", source, name, "--op", op, *flags, *_threshold(comparison)])
+            command = shlex.join(["kbench", "compare", source, name, "--op", target, *flags, *_threshold(comparison)])
             command += "" if committed else "  # OLD.py is the source that A ran"
         else:
-            command = shlex.join(["kbench", "run", op, "--impl", name, *flags, "--processes", _MORE_PROCESSES])
+            command = shlex.join(["kbench", "run", target, "--impl", name, *flags, "--processes", _MORE_PROCESSES])
             command += "  # once for each side, on one card; the source is the same"
         for row in rows:
             row.settle = command
@@ -37,7 +38,8 @@ def settle_live(comparison: Comparison, run: Run, out: Sequence[str]) -> None:
     for rows in _open_rows(comparison):
         duel = duels[rows[0].op, rows[0].impl]
         sides = run.sides or ("A", "B")
-        words = ["kbench", "compare", *(side for side in sides if side != WORKING_TREE), "--op", duel.op]
+        target = next((job.target for job in run.jobs if job.op == duel.op), duel.op)
+        words = ["kbench", "compare", *(side for side in sides if side != WORKING_TREE), "--op", target]
         if not any(map(names_an_impl, sides)):
             words += ["--impl", duel.file or duel.name]
         words += [

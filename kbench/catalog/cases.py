@@ -1,8 +1,9 @@
 """An op's parameters, and cases as people write them."""
 
+import contextlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from msgspec import Struct
@@ -18,14 +19,35 @@ _POWER = re.compile(r"(\d{1,6})\s*(?:\^|\*\*)\s*(\d{1,3})(?:\s*([+-])\s*(\d{1,18
 _ASSIGNMENT = re.compile(r"([^\W\d]\w*)\s*[=:]")
 _LARGEST = 2**63 - 1
 
+_SHORT_DTYPES = {
+    "fp64": "float64",
+    "fp32": "float32",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "fp8_e4m3": "float8_e4m3fn",
+    "fp8_e5m2": "float8_e5m2",
+}
+_PLAIN_DTYPES = ("int8", "int16", "int32", "int64", "uint8", "bool", "complex64", "complex128")
+# torch's name for each way of writing one.
+DTYPES = {
+    **_SHORT_DTYPES,
+    **{name: name for name in (*_SHORT_DTYPES.values(), *_PLAIN_DTYPES)},
+    **{"fp8": "float8_e4m3fn", "half": "float16", "float": "float32", "double": "float64", "long": "int64"},
+}
+
 
 class Param(Struct, frozen=True):
-    """A parameter takes whole numbers unless its default is a float. `max` may name an earlier parameter."""
+    """A parameter takes what its default is: whole numbers, floats or words. `max` may name an earlier parameter."""
 
-    default: int | float
+    default: int | float | str | bool
     min: int | float = 1
     max: int | float | str | None = None
     fuzz_max: int | float | None = None
+    choices: tuple[int | float | str, ...] = ()
+
+    @property
+    def takes_words(self) -> bool:
+        return isinstance(self.default, str)
 
 
 def parse_assignments(spec: str) -> dict[str, str]:
@@ -48,15 +70,52 @@ def make_case(params: Mapping[str, Param], given: Mapping[str, object]) -> Case:
             raise unknown("parameter", name, params)
     case: Case = {}
     for name, param in params.items():
-        value = _number(name, given.get(name, param.default), whole=isinstance(param.default, int))
+        written, whole = given.get(name, param.default), isinstance(param.default, int)
+        value = word(name, written) if param.takes_words else number(name, written, whole=whole)
+        if param.choices and value not in param.choices:
+            raise UserError(f"{name}={value} is none of its choices: {', '.join(map(str, param.choices))}")
         largest = upper_bound(param, case)
-        if not param.min <= value <= largest:
+        if not (isinstance(value, str) or param.min <= value <= largest):
             limit = f"{param.max} ({largest})" if isinstance(param.max, str) else largest
             allowed = f"at least {param.min}" if param.max is None else f"from {param.min} to {limit}"
             default = "" if name in given else " (its default)"
             raise UserError(f"{name}={value}{default} is out of range: {name} must be {allowed}")
         case[name] = value
     return case
+
+
+def loose_case(listed: Sequence[Case], given: Mapping[str, object]) -> Case:
+    """For a problem that declares no parameters. What is left out is as in the first listed case that fits."""
+    known = list(dict.fromkeys(name for case in listed for name in case))
+    for name in (name for name in given if name not in known):
+        raise unknown("parameter", name, known)
+    values = {name: loose_value(str(value)) for name, value in given.items()}
+    fitting = [case for case in listed if values.items() <= case.items()]
+    usual = {name: value for name, value in listed[0].items() if all(name in case for case in listed)}
+    return next((case for case in fitting if case == values), fitting[0] if fitting else usual | values)
+
+
+def loose_value(text: str) -> int | float | str:
+    for whole in (False,) if "." in text else (True, False):
+        with contextlib.suppress(UserError):
+            return number("", text, whole=whole)
+    return text
+
+
+def is_dtype_name(name: str) -> bool:
+    return name == "dtype" or name.endswith("_dtype")
+
+
+def word(name: str, written: object) -> str:
+    """A dtype has one spelling in a case, so that its rows match from run to run."""
+    text = str(written).strip()
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    if not is_dtype_name(name):
+        return text
+    if (long := DTYPES.get(text.lower().removeprefix("torch."))) is None:
+        raise unknown("dtype", text, [*_SHORT_DTYPES, *_PLAIN_DTYPES])
+    return next((short for short, other in _SHORT_DTYPES.items() if other == long), long)
 
 
 def upper_bound(param: Param, earlier: Case) -> int | float:
@@ -67,7 +126,7 @@ def upper_bound(param: Param, earlier: Case) -> int | float:
     return math.inf if param.max is None else param.max
 
 
-def _number(name: str, written: object, *, whole: bool) -> int | float:
+def number(name: str, written: object, *, whole: bool) -> int | float:
     text = str(written).strip()
     if power := _POWER.fullmatch(text):
         value = Decimal(int(power[1]) ** int(power[2]) + int((power[3] or "") + (power[4] or "0")))

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kbench.catalog.files import read_bytes
-from kbench.catalog.ops import Op
+from kbench.catalog.op import Op
 
 _NATIVE = {".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".ptx"}
 
@@ -20,7 +20,8 @@ def impl_hash(path: Path) -> str:
 
 def op_hash(op: Op) -> str:
     """Comments and the case lists are left out: changing them must not part a run from its predecessors."""
-    texts = (_without_comments(text) if path.suffix == ".py" else text for path, text in sources(op.path).items())
+    files = {path: read_bytes(path) for path in op.modules.values()} or sources(op.path)
+    texts = (_without_comments(text) if path.suffix == ".py" else text for path, text in files.items())
     return _digest([*texts, " ".join(op.inputs).encode(), *map(str.encode, op.in_place)])
 
 

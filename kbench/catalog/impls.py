@@ -11,6 +11,7 @@ from kbench.catalog.files import named_files, read_bytes, shown
 from kbench.errors import UserError
 from kbench.machine.tools import find_tool
 
+_BOARD = re.compile(rb"^(?:#|//) ?!POPCORN[ \t]+leaderboard[ \t]+([\w-]+)", re.MULTILINE | re.IGNORECASE)
 _NEEDS = re.compile(r"gpu|triton|nvcc|sm_(\d+)(\+?)")
 
 
@@ -35,6 +36,12 @@ def load_impl(name: str, path: Path) -> Impl:
         # The worker's import reports this in the impl's own row, so that it costs no other impl its results.
         return Impl(name, path, "", None)
     return Impl(name, path, (ast.get_docstring(module) or "").partition("\n")[0], _needs(module, path))
+
+
+def board_named(path: Path) -> str | None:
+    """The leaderboard that a GPU MODE submission says it is for."""
+    match = _BOARD.search(read_bytes(path))
+    return match[1].decode().lower() if match else None
 
 
 def unmet_need(impl: Impl, arch: str | None, *, interpreting: bool) -> str | None:

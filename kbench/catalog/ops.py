@@ -1,6 +1,5 @@
-"""Ops as the parent process knows them: everything in cases.toml, and nothing that needs torch."""
+"""Find an op by its name or a problem by its path, and read an op's cases.toml."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,77 +7,88 @@ from msgspec import Struct
 
 from kbench.catalog.cases import MAX_CASES, Param, make_case
 from kbench.catalog.document import FORMAT, Document, read_document
-from kbench.catalog.files import named_files
+from kbench.catalog.files import named_files, shown
+from kbench.catalog.gpu_mode import TASK, load_board_problem
+from kbench.catalog.kernel_bench import is_problem, load_model_problem
+from kbench.catalog.op import Op
+from kbench.catalog.params import GROUPS, declared_params, implied_params
+from kbench.catalog.signatures import read_signatures
 from kbench.errors import UserError, unknown
 from kbench.records.schema import Case
+from kbench.records.store import is_file
 
 
 class _CasesFile(Struct):
-    inputs: list[str]
-    params: dict[str, Any]
-    benchmark: list[dict[str, Any]]
+    inputs: list[str] | None = None
+    params: dict[str, Any] | None = None
+    benchmark: list[dict[str, Any]] | None = None
     test: list[dict[str, Any]] = []
     cpu: list[dict[str, Any]] = []
     in_place: list[str] = []
+    constant: list[str] = []
     description: str = ""
     baseline: str = "torch"
     schema: int = FORMAT
-
-
-@dataclass(frozen=True)
-class Op:
-    name: str
-    path: Path
-    description: str
-    inputs: tuple[str, ...]
-    in_place: tuple[str, ...]
-    baseline: str
-    params: dict[str, Param]
-    test: list[Case]
-    benchmark: list[Case]
-    cpu: list[Case]
-
-    def timed_cases(self, *, on_gpu: bool) -> list[Case]:
-        return self.benchmark if on_gpu else self.cpu or self.benchmark
 
 
 def op_files() -> dict[str, Path]:
     return named_files("suites/*/op.py", by_folder=True)
 
 
-def load_op(name: str) -> Op:
+def load_op(target: str) -> Op:
     files = op_files()
-    if name not in files:
-        raise unknown("op", name, files)
-    document = read_document(files[name].with_name("cases.toml"))
+    if target in files:
+        return _own_op(target, files[target])
+    if problem := problem_at(Path(target).expanduser()):
+        return problem
+    raise unknown("op", target, files)
+
+
+def problem_at(path: Path) -> Op | None:
+    """The problem in another's format that this path names, if it names one."""
+    task = path if path.suffix in (".yml", ".yaml") else path / TASK
+    if is_file(task):
+        return load_board_problem(task)
+    return load_model_problem(path) if is_problem(path) else None
+
+
+def _own_op(name: str, path: Path) -> Op:
+    file = path.with_name("cases.toml")
+    document = read_document(file) if file.exists() or file.is_symlink() else Document(file, [], {})
     declared = document.record([], _CasesFile)
-    if not declared.inputs or len(set(declared.inputs)) < len(declared.inputs):
+    implied = read_signatures(path) if declared.inputs is None or declared.params is None else None
+    inputs = implied.inputs if implied and declared.inputs is None else declared.inputs
+    if not inputs and declared.inputs is None:
+        raise UserError(f"{shown(path)}: an op must define reference(), with an argument for each input")
+    if not inputs or len(set(inputs)) < len(inputs):
         raise document.error(["inputs"], "'inputs' must give each input a name of its own")
-    for written in declared.in_place:
-        if written not in declared.inputs:
-            raise document.error(["in_place"], unknown("input", written, declared.inputs))
-    if not declared.benchmark:
+    for key, names in (("in_place", declared.in_place), ("constant", declared.constant)):
+        for written in (each for each in names if each not in inputs):
+            raise document.error([key], unknown("input", written, inputs))
+    for written in sorted(set(declared.constant) & set(declared.in_place)):
+        raise document.error(["constant"], f"{written} is under `in_place` too, so it cannot stay fixed")
+    if declared.benchmark == []:
         raise document.error(["benchmark"], "'benchmark' needs at least one case")
-    params = _params(document)
-    test, benchmark, cpu = (_cases(document, group, params) for group in ("test", "benchmark", "cpu"))
-    inputs, in_place, baseline = tuple(declared.inputs), tuple(declared.in_place), declared.baseline
-    return Op(name, files[name], declared.description, inputs, in_place, baseline, params, test, benchmark, cpu)
-
-
-def _params(document: Document) -> dict[str, Param]:
-    params: dict[str, Param] = {}
-    for name in document.data["params"]:
-        param = document.record(["params", name], Param)
-        if not name.isidentifier():
-            raise document.error(["params", name], f"'{name}' cannot be a parameter: op.py takes it as an argument")
-        if isinstance(param.max, str) and param.max not in params:
-            raise document.error(["params", name], f"max = '{param.max}' must name a parameter above this one")
-        params[name] = param
-        try:
-            make_case(params, {})
-        except UserError as error:
-            raise document.error(["params", name], error) from None
-    return params
+    if implied and declared.params is None:
+        params = implied_params(document, implied.arguments, path)
+    else:
+        params = declared_params(document)
+    benchmark, cpu, test = (_cases(document, group, params) for group in GROUPS)
+    return Op(
+        name=name,
+        path=path,
+        target=name,
+        sources=(path, file) if document.data else (path,),
+        description=declared.description or (implied.summary if implied else ""),
+        inputs=tuple(inputs),
+        in_place=tuple(declared.in_place),
+        constant=tuple(declared.constant),
+        baseline=declared.baseline,
+        params=params,
+        benchmark=benchmark or [make_case(params, {})],
+        test=test,
+        cpu=cpu,
+    )
 
 
 def _cases(document: Document, group: str, params: dict[str, Param]) -> list[Case]:

@@ -43,6 +43,7 @@ def contests(
     found = []
     for op, name, a, b in pairs:
         selection = Selection(load_op(op), [impl for impl in (a, b) if impl], [])
+        op = selection.op.name
         file = next((encodable(each) for each in impls if is_path(each) and Path(each).stem == name), None)
         found.append(Contest(Duel(op, name, a.name if a else None, b.name if b else None, file), selection))
     if not specs:
@@ -64,7 +65,8 @@ def _only_op(named: Sequence[str]) -> str:
     for name in names:
         if not ops_with_impls([name]):
             raise unknown("impl", name, (impl for op in op_files() for impl in impl_files(op)))
-    candidates = [op for op in ops_with_impls(names) if not by_folder or op in by_folder]
+    candidates = [op for op in (ops_with_impls(names) if names or not by_folder else by_folder) if op]
+    candidates = [op for op in candidates if not by_folder or op in by_folder]
     if len(candidates) != 1:
         raise UserError(f"cannot tell which op {' and '.join(dict.fromkeys(named))} implement. Name it with --op.")
     return candidates[0]

@@ -12,17 +12,19 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """List the ops, impls and suites found here and built in."""
-    from kbench.catalog.impls import impl_files, load_impl
+    from kbench.catalog.impls import load_impl
     from kbench.catalog.ops import load_op, op_files
     from kbench.catalog.suites import suite_description, suite_files
     from kbench.render.catalog import catalog_json, catalog_text, op_text
 
     ops = [load_op(name) for name in ([op] if op else op_files())]
-    impls = {each.name: [load_impl(*item) for item in impl_files(each.name).items()] for each in ops}
+    impls = {each.name: [load_impl(*item) for item in each.impls().items()] for each in ops}
     suites = {} if op else {name: suite_description(path) for name, path in suite_files().items()}
     if as_json:
         output.emit(catalog_json(ops, impls, suites))
     else:
         output.emit(
-            op_text(ops[0], impls[op], output.width()) if op else catalog_text(ops, impls, suites, output.width())
+            op_text(ops[0], impls[ops[0].name], output.width())
+            if op
+            else catalog_text(ops, impls, suites, output.width())
         )

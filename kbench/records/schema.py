@@ -15,6 +15,8 @@ WORKING_TREE = "the working tree"
 TIMED_KINDS = ("run", "nightly")
 
 Case = dict[str, int | float | str]
+OpKind = Literal["own", "gpumode", "kernelbench"]
+RankingRule = Literal["last", "mean", "geom"]
 Status = Literal["pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped"]
 
 
@@ -149,6 +151,12 @@ class Job(Struct):
     method: Method
     tests: list[Case] = []
     cases: list[Case] = []
+    # The path of a problem in another's format.
+    problem: str | None = None
+
+    @property
+    def target(self) -> str:
+        return self.problem or self.op
 
     @property
     def found_by_name(self) -> bool:
@@ -216,6 +224,36 @@ class Pin(Struct):
     note: str = ""
 
 
+class Ranking(Struct, frozen=True):
+    """How a GPU MODE board makes one score of its benchmarks."""
+
+    by: RankingRule
+    cases: list[Case]
+
+
+class Score(Struct, frozen=True):
+    op: str
+    impl: str
+    ranking_by: RankingRule
+    time_us: float | None
+    # Why it has none.
+    problem: str | None = None
+
+
+class Tally(Struct, frozen=True):
+    """One folder of solutions on a folder of KernelBench problems."""
+
+    impl: str
+    problems: int
+    solutions: int
+    correct: int
+    # Those among the correct whose problem's check is weak.
+    weakly_checked: int
+    correct_share: float
+    # By p, the share of the problems that is solved more than p times as fast as by Model.
+    fast_p: dict[str, float]
+
+
 class Run(Struct, kw_only=True):
     schema: int
     id: str
@@ -240,6 +278,11 @@ class Run(Struct, kw_only=True):
     devices: list[str] = []
     slurm: Slurm | None = None
     shards: list[Shard] = []
+    rankings: dict[str, Ranking] = {}
+    scores: list[Score] = []
+    # The problems of the KernelBench folders that were named, whether they have a solution or not.
+    problem_set: list[str] = []
+    tallies: list[Tally] = []
     jobs: list[Job] = []
     results: list[Result]
 
@@ -276,7 +319,7 @@ def method_flags(method: Method) -> list[str]:
 
 
 def case_flags(cases: Iterable[Case]) -> list[str]:
-    return [word for case in cases for word in ("--case", case_text(case))]
+    return [word for case in cases if case for word in ("--case", case_text(case))]
 
 
 def run_label(run: Run) -> str:

@@ -159,6 +159,13 @@ def is_file(path: Path) -> bool:
         return False
 
 
+def is_folder(path: Path) -> bool:
+    try:
+        return path.is_dir()
+    except OSError:
+        return False
+
+
 def _read(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_RUN_BYTES:

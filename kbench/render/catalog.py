@@ -7,7 +7,7 @@ import msgspec
 from kbench.catalog.cases import Param
 from kbench.catalog.files import shown
 from kbench.catalog.impls import Impl
-from kbench.catalog.ops import Op
+from kbench.catalog.op import Op
 from kbench.records.schema import case_text
 from kbench.render.layout import aligned, described, paragraph
 
@@ -28,9 +28,12 @@ def op_text(op: Op, impls: Sequence[Impl], width: int) -> str:
         return f"{impl.summary} ({', '.join(remarks)})".strip() if remarks else impl.summary
 
     lines = paragraph(f"{op.name}: {op.description}".removesuffix(": "), width)
-    lines += paragraph(f"custom_kernel gets ({', '.join(op.inputs)}, out) and returns the result.", width)
+    if op.kind == "own":
+        inputs = ", ".join(f"{name} (constant)" if name in op.constant else name for name in op.inputs)
+        lines += paragraph(f"custom_kernel gets {inputs}, then any output buffers, and returns the result.", width)
     lines += ["", "Impls", *described([(impl.name, about(impl)) for impl in impls], width)]
-    lines += ["", "Parameters", *described([(name, _range(param)) for name, param in op.params.items()], width)]
+    if op.kind == "own" and op.params:
+        lines += ["", "Parameters", *described([(name, _range(param)) for name, param in op.params.items()], width)]
     for title, cases in (("Benchmark cases", op.benchmark), ("CPU cases", op.cpu), ("Test cases", op.test)):
         rows = [[f"  {'-' if cases is op.test else index}", case_text(case)] for index, case in enumerate(cases)]
         lines += ["", title, *aligned(rows, "rl")] if rows else []
@@ -52,4 +55,6 @@ def catalog_json(ops: Sequence[Op], impls: Impls, suites: Mapping[str, str]) -> 
 
 def _range(param: Param) -> str:
     allowed = f"at least {param.min}" if param.max is None else f"{param.min} to {param.max}"
+    if param.choices or param.takes_words:
+        allowed = ", ".join(map(str, param.choices)) or "any dtype"
     return f"{allowed}, default {param.default}"

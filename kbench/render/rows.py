@@ -1,10 +1,12 @@
 """A run's tables and notes as cells and text, ready for the terminal or for Markdown."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from kbench.analysis.findings import doubted, failed
+from kbench.analysis.findings import OF_THE_OP, doubted, failed
+from kbench.analysis.scores import ranked_time
 from kbench.records.schema import Case, Method, Result, Run, case_text, commit_text, method_text, run_label
+from kbench.render.scores import score_text, tally_text
 from kbench.text import counted
 from kbench.units import error_text, figure, percent_text, size_text, time_text
 
@@ -39,7 +41,9 @@ def tables(run: Run) -> list[Table]:
     by_op: dict[str, list[Result]] = {}
     for result in run.results:
         by_op.setdefault(result.op, []).append(result)
-    return [_table(run, op, results) for op, results in by_op.items()]
+    found = [_table(run, op, results) for op, results in by_op.items() if op not in run.problem_set]
+    in_set = {op: _table(run, op, results) for op, results in by_op.items() if op in run.problem_set}
+    return [*found, *([_set_table(run, in_set)] if in_set else [])]
 
 
 def summary(run: Run) -> str:
@@ -71,6 +75,22 @@ def limit_text(result: Result) -> str:
     return f"{percent_text(result.limit.share_pct)} {result.limit.name}" if result.limit else "-"
 
 
+def _set_table(run: Run, problems: dict[str, Table]) -> Table:
+    """Problems of one case each, as the cases of one table."""
+    widest_op, widest = max(problems.items(), key=lambda item: len(item[1].header))
+    rows, remarks = [], []
+    for op, table in problems.items():
+        for row in table.rows:
+            cells = dict(zip(table.header, row.cells, strict=True))
+            rows.append(Row(op, row.fastest, [cells.get(column, "-") for column in widest.header]))
+        remarks += [
+            note if note.title.startswith(op) else replace(note, title=f"{op} {note.title}") for note in table.notes
+        ]
+    remarks += [Note(tally.impl, tally_text(tally)) for tally in run.tallies]
+    title = counted(len(problems), "KernelBench problem") + widest.title.removeprefix(widest_op)
+    return Table(title, widest.header, rows, widest.legend, remarks)
+
+
 def _table(run: Run, op: str, results: list[Result]) -> Table:
     method = next((result.method for result in results if result.method), Method())
     timed, board = run.kind != "test", method.name == "leaderboard"
@@ -79,18 +99,15 @@ def _table(run: Run, op: str, results: list[Result]) -> Table:
     for result in sorted(results, key=lambda result: result.role != "test"):
         by_case.setdefault(case_label(result.case, result.role if timed else ""), []).append(result)
 
-    def shown_time(result: Result) -> float | None:
-        return result.mean_us if board else result.time_us
-
     in_flops = any(result.work_flops for result in results)
     header = ["impl", "status", "mean" if board else "median", "spread", "speedup", "TFLOP/s" if in_flops else "GB/s"]
     header += ["limit", "error", "memory"] if timed else ["error", "of limit", "calls"]
     rows = []
     for label, group in by_case.items():
-        base = next((shown_time(result) for result in group if result.impl == baseline), None)
-        rivals = [each for each in group if shown_time(each) and all(f.code != "fails-tests" for f in each.findings)]
-        best = min(rivals, key=lambda result: shown_time(result) or 0, default=None)
-        rows += [Row(label, each is best, _cells(each, shown_time(each), base, timed=timed)) for each in group]
+        base = next((ranked_time(result) for result in group if result.impl == baseline), None)
+        rivals = [each for each in group if ranked_time(each) and all(f.code != "fails-tests" for f in each.findings)]
+        best = min(rivals, key=lambda result: ranked_time(result) or 0, default=None)
+        rows += [Row(label, each is best, _cells(each, ranked_time(each), base, timed=timed)) for each in group]
     # A column with no figure in it says nothing.
     kept = [index for index in range(len(header)) if index < 2 or any(row.cells[index] != "-" for row in rows)]
     header = [header[index] for index in kept]
@@ -104,7 +121,9 @@ def _table(run: Run, op: str, results: list[Result]) -> Table:
         ("error is the largest, over the reference's rms", "error" in header),
     ]
     title = f"{op} on {run.environment.device or 'an unknown device'}" + (f" ({method_text(method)})" if timed else "")
-    return Table(title, header, rows, "; ".join(text for text, wanted in legend if wanted), notes(results, timed))
+    remarks = notes(results, timed, one_case=not any(result.case for result in results))
+    remarks += [Note(f"{score.impl}: score", score_text(score, run)) for score in run.scores if score.op == op]
+    return Table(title, header, rows, "; ".join(text for text, wanted in legend if wanted), remarks)
 
 
 def _cells(result: Result, time_us: float | None, base_us: float | None, *, timed: bool) -> list[str]:
@@ -144,7 +163,7 @@ def notes(results: Sequence[Result], timed: bool, *, one_case: bool = False) -> 
         if result.status != "pass":
             others.setdefault((result.impl, result.status, result.message or ""), []).append(result)
         for finding in result.findings:
-            subject = result.op if finding.code == "weak-op" else result.impl
+            subject = result.op if finding.code in OF_THE_OP else result.impl
             findings.setdefault((subject, finding.code), []).append((result, finding.message))
 
     failures: list[Note] = []

@@ -44,11 +44,11 @@ def _grid(table: Table, width: int, colour: bool) -> list[str]:
     flat = aligned(
         [["case", *header], *([row.case, *each] for row, each in zip(table.rows, cells, strict=True))], "l" + alignment
     )
-    grouped = max(map(len, flat)) > width
+    grouped = max(map(len, flat)) > width or not any(row.case for row in table.rows)
     first, *rest = fitted([header, *cells], alignment, width, 0) if grouped else flat
     lines, case = [styled(first, DIM, colour)], None
     for row, line in zip(table.rows, rest, strict=True):
-        if grouped and row.case != case:
+        if grouped and row.case and row.case != case:
             lines.append(styled(printable(row.case), BOLD, colour))
         case = row.case
         style = {"pass": GREEN if row.fastest else None, "skipped": DIM}.get(row.cells[1], RED)

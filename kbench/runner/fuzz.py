@@ -1,11 +1,13 @@
 """Draw cases where kernels tend to break, and shrink one that fails."""
 
+import contextlib
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping
 
-from kbench.catalog.cases import Param, upper_bound
-from kbench.catalog.ops import Op
+from kbench.catalog.cases import Param, make_case, upper_bound
+from kbench.catalog.op import Op
+from kbench.errors import UserError
 from kbench.records.schema import Case, Result, case_text
 
 _SHRINK_ATTEMPTS = 60
@@ -18,7 +20,14 @@ def draw_cases(op: Op, count: int, seed: int) -> list[Case]:
     for _ in range(20 * count):
         case: Case = {}
         for name, param in op.params.items():
-            case[name] = _draw(rng, param, min(upper_bound(param, case), _fuzz_limit(op, name)))
+            if param.choices or param.takes_words:
+                listed = [each[name] for each in (*op.test, *op.cpu, *op.benchmark)]
+                fitting = [
+                    each for each in param.choices if param.takes_words or float(each) <= upper_bound(param, case)
+                ]
+                case[name] = rng.choice(fitting or listed)
+            else:
+                case[name] = _draw(rng, param, min(upper_bound(param, case), _fuzz_limit(op, name)))
         drawn[case_text(case)] = case
         if len(drawn) == count:
             break
@@ -73,8 +82,10 @@ def _draw(rng: random.Random, param: Param, largest: float) -> int | float:
 def _smaller(params: Mapping[str, Param], case: Case, name: str) -> Iterator[Case]:
     """Smallest first, since a case that passes is cheap to try and one that fails costs a new process."""
     value, least = case[name], params[name].min
-    values: set[int | float] = {least}
-    if isinstance(value, int):
+    if isinstance(value, str):
+        return
+    values: set[int | float] = {each for each in params[name].choices if not isinstance(each, str)} or {least}
+    if isinstance(value, int) and not params[name].choices:
         # Faults begin just past a tile's size, or at it.
         values |= {2**power + extra for power in range(value.bit_length()) for extra in (0, 1)}
         values |= {value // 2, value * 3 // 4, value - 1}
@@ -83,5 +94,5 @@ def _smaller(params: Mapping[str, Param], case: Case, name: str) -> Iterator[Cas
         for other, param in params.items():
             if isinstance(param.max, str):
                 smaller[other] = min(smaller[other], smaller[param.max], key=float)
-        if all(float(smaller[other]) >= param.min for other, param in params.items()):
-            yield smaller
+        with contextlib.suppress(UserError):
+            yield make_case(params, smaller)

@@ -12,7 +12,6 @@ from kbench.analysis.bounds import bound
 from kbench.analysis.findings import device_findings, process_findings
 from kbench.analysis.summary import merge_telemetry, spread, worst_accuracy
 from kbench.catalog.files import shown
-from kbench.catalog.impls import impl_files
 from kbench.machine import nvml
 from kbench.protocol import Audit, Check, Checked, Done, Failed, Load, Rejected, Time, Timed
 from kbench.records.limits import Limits
@@ -173,10 +172,10 @@ class Measurer:
 
     def _command(self, cases: Sequence[Case], *, timed: bool) -> str:
         task, settings, defaults = self.task, self.site.settings, Settings()
-        method, by_name = task.job.method, impl_files(task.op.name).get(task.impl.name) == task.impl.path
+        method, by_name = task.job.method, task.op.impls().get(task.impl.name) == task.impl.path
         path = shown(task.impl.path)
         impl = task.impl.name if by_name else path if path.endswith(".py") or "/" in path else f"./{path}"
-        words = ["kbench", "run" if timed else "test", task.op.name, "--impl", impl]
+        words = ["kbench", "run" if timed else "test", task.op.target, "--impl", impl]
         words += case_flags(cases)
         words += ["--seed", str(settings.seed), *(method_flags(method) if timed else [])]
         optional = [

@@ -9,7 +9,7 @@ import msgspec
 from kbench.catalog.files import BUILTIN_ROOT, is_builtin, shown
 from kbench.catalog.hashes import impl_hash, op_hash
 from kbench.catalog.impls import Impl
-from kbench.catalog.ops import Op
+from kbench.catalog.op import Op
 from kbench.catalog.selection import Selection, resolve_picks
 from kbench.errors import UserError, unknown
 from kbench.protocol import OpSource
@@ -43,12 +43,13 @@ def plan(selections: Sequence[Selection], method: Method, *, on_gpu: bool) -> li
         own_method = msgspec.structs.replace(
             method,
             name="host" if method.name == "held" and not on_gpu else method.name,
-            constant=tuple(name for name in op.inputs if name in method.constant),
+            constant=tuple(name for name in op.inputs if name in (*method.constant, *op.constant)),
         )
         for impl in selection.impls:
             builtin = is_builtin(impl.path)
             file = str(impl.path.relative_to(BUILTIN_ROOT)) if builtin else shown(impl.path)
             job = Job(op.name, impl.name, file, builtin, definition, impl_hash(impl.path), own_method)
+            job.problem = None if op.kind == "own" else op.target
             job = tasks.setdefault((op.name, impl.name), Task(op, impl, job)).job
             job.cases = distinct([*job.cases, *resolve_picks(selection, on_gpu=on_gpu)])
             job.tests = job.tests if selection.picks else distinct(op.test)
@@ -61,4 +62,5 @@ def distinct(cases: Iterable[Case]) -> list[Case]:
 
 
 def source(op: Op) -> OpSource:
-    return OpSource(op.name, os.fsencode(op.path), op.inputs, op.in_place)
+    modules = tuple((name, os.fsencode(path)) for name, path in op.modules.items())
+    return OpSource(op.name, os.fsencode(op.path), op.inputs, op.in_place, op.kind, modules, op.seeded)

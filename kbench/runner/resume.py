@@ -40,7 +40,7 @@ def tasks_of(run: Run) -> list[Task]:
 
 
 def _task(run: Run, job: Job) -> Task:
-    op = load_op(job.op)
+    op = load_op(job.target)
     path = (BUILTIN_ROOT if job.builtin else Path.cwd()) / job.file
     if not store.is_file(path):
         raise _refusal(run, f"{job.file} is not there. Resume from the folder where the run was started")

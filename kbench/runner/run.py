@@ -11,13 +11,16 @@ from typing import Protocol
 import msgspec
 
 from kbench.analysis.findings import failed
-from kbench.catalog.ops import Op
+from kbench.analysis.scores import scores, tallies
+from kbench.catalog.files import is_builtin
+from kbench.catalog.impls import board_named
+from kbench.catalog.op import Op
 from kbench.catalog.selection import Selection, resolve_picks
 from kbench.errors import UserError
 from kbench.machine.git import commit_and_dirty
 from kbench.protocol import Describe, Described, Rejected
 from kbench.records import store
-from kbench.records.schema import SCHEMA, Case, Environment, Job, Method, Night, Result, Run, Settings, Slurm
+from kbench.records.schema import SCHEMA, Case, Environment, Job, Method, Night, Ranking, Result, Run, Settings, Slurm
 from kbench.runner.fuzz import draw_cases
 from kbench.runner.jobs import fuzz_job, planned_rows, run_job
 from kbench.runner.limits import card_limits
@@ -92,12 +95,20 @@ def planned_run(
         raise UserError(
             f"no GPU was found, and the last night in {order.out} had one. See `kbench doctor`, or give --device cpu."
         )
+    for op in (each.op for each in selections if order.fuzz and each.op.kind != "own"):
+        raise UserError(f"--fuzz: {op.target} does not say which values its parameters may take")
     tasks = plan(selections, order.method, on_gpu=on_gpu)
     for task in tasks if order.kind == "profile" else []:
         task.job.tests = []
-    for name in {each.op.name for each in selections} - {task.op.name for task in tasks}:
+    for name in {each.op.name for each in selections if not each.in_set} - {task.op.name for task in tasks}:
         observer.notice(f"{name} has no impls. Put a file with custom_kernel(data) in impls/{name}/.")
+    for task in (task for task in tasks if is_builtin(task.op.path) and board_named(task.impl.path) == task.op.name):
+        observer.notice(
+            f"{task.job.file} names the board {task.op.name}, the older one, whose data has no output buffer. "
+            f"kbench's {task.op.name} is {task.op.name}_v2. If it fails to unpack its data, run its problem's folder."
+        )
     run = new_run(order, environment, tasks)
+    run.problem_set = list(dict.fromkeys(each.op.name for each in selections if each.in_set))
     for each in selections:
         if each.whole:
             run.whole_ops.setdefault(each.op.name, []).extend(resolve_picks(each, on_gpu=on_gpu))
@@ -148,6 +159,7 @@ def new_run(order: Order, environment: Environment, tasks: Sequence[Task]) -> Ru
         environment=environment,
         night=order.night,
         baselines={task.op.name: task.op.baseline for task in tasks},
+        rankings={task.op.name: Ranking(by, task.op.benchmark) for task in tasks if (by := task.op.ranking_by)},
         jobs=[task.job for task in tasks],
         results=[],
     )
@@ -182,6 +194,7 @@ def carry_out(run: Run, path: Path, site: Site, tasks: Sequence[Task], observer:
 
 def finish(run: Run) -> None:
     run.complete, run.finished = True, store.now()
+    run.scores, run.tallies = scores(run), tallies(run)
 
 
 def open_log(out: Path, run: Run, job: Job, suffix: str = "") -> Log:

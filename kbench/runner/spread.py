@@ -113,6 +113,7 @@ def _share(run: Run, units: Sequence[_Unit]) -> Run:
         run,
         environment=Environment(),
         whole_ops={},
+        problem_set=[],
         devices=[],
         slurm=None,
         shards=[],

@@ -1,50 +1,60 @@
 """Check the checker: answers that are known to be wrong must not pass an op's tolerance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from kbench.records.schema import Case, Finding, Method
-from kbench.worker.bench import Bench, Draw
-from kbench.worker.definition import Answer
-from kbench.worker.judge import errors, judge
+from kbench.worker import nested
+from kbench.worker.bench import Bench
+from kbench.worker.contract import Answer, Draw, Outcome
+from kbench.worker.judge import as_real, errors
 from kbench.worker.rig import Rig
 
 # A dummy can pass one set of inputs by chance, as when the dropped element is close to 0.
 _DRAWS = 8
+_FOREIGN_DRAWS = 2
 # Closer than this many units in the last place, a dummy's answer is the true one, rounded.
 _ROUNDING_ULPS = 4
 
-_Dummy = Callable[[Bench, Draw, Answer], Tensor | None]
+# A wrong value for each of the right outputs, or none at all where the dummy does not apply.
+_Dummy = Callable[[Bench, Draw, list[Tensor]], Sequence[Tensor]]
 
 
-def _zeros(bench: Bench, draw: Draw, answer: Answer) -> Tensor:
-    return torch.zeros_like(answer.values)
+def _zeros(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return [torch.zeros_like(each) for each in right]
 
 
-def _stale(bench: Bench, draw: Draw, answer: Answer) -> Tensor:
-    return bench.answer(bench.draw(exact=draw.exact)).values
+def _stale(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return _answered(bench, bench.draw(exact=draw.exact))
 
 
-def _input(bench: Bench, draw: Draw, answer: Answer) -> Tensor | None:
-    return draw.data[0] if draw.data[0].shape == answer.values.shape else None
+def _constant(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return [each.fill_(as_real(each).float().mean().nan_to_num().item()) for each in _stale(bench, draw, right)]
 
 
-def _input_tail(bench: Bench, draw: Draw, answer: Answer) -> Tensor:
-    return bench.answer(Draw((_without_last(draw.data[0]), *draw.data[1:]), draw.exact)).values
+def _input(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return nested.tensors(draw.data)[:1] * len(right)
 
 
-def _output_tail(bench: Bench, draw: Draw, answer: Answer) -> Tensor:
-    return _without_last(answer.values)
+def _input_tail(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    given = nested.tensors(draw.data)
+    data = nested.replaced(draw.data, [*map(_without_last, given[:1]), *given[1:]])
+    return _answered(bench, replace(draw, data=data))
 
 
-def _half(bench: Bench, draw: Draw, answer: Answer) -> Tensor | None:
-    if not any(item.dtype in (torch.float32, torch.float64) for item in draw.data[:-1]):
-        return None
-    rounded = (item.half().to(item.dtype) if item.is_floating_point() else item for item in draw.data[:-1])
-    return bench.answer(Draw((*rounded, draw.data[-1]), draw.exact)).values
+def _output_tail(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return list(map(_without_last, right))
+
+
+def _half(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    count, wide = len(bench.rig.op.source.inputs), (torch.float32, torch.float64)
+    if not any(each.dtype in wide for each in nested.tensors(draw.data[:count])):
+        return []
+    rounded = nested.mapped(draw.data[:count], lambda each: each.half().to(each.dtype) if each.dtype in wide else each)
+    return _answered(bench, replace(draw, data=(*rounded, *draw.data[count:])))
 
 
 DUMMIES: dict[str, _Dummy] = {
@@ -55,37 +65,82 @@ DUMMIES: dict[str, _Dummy] = {
     "a dropped last output element": _output_tail,
     "half-precision inputs": _half,
 }
+# Another's tolerance cannot be tightened, so only what makes a pass worthless is worth saying.
+_FOREIGN_DUMMIES: dict[str, _Dummy] = {"zeros": _zeros, "a constant output": _constant}
 
 
 def audit(rig: Rig, case: Case) -> list[Finding]:
+    own = rig.op.source.kind == "own"
     # A bench of its own: the dummies need every input to vary, whatever the method keeps constant.
     bench = Bench(replace(rig, method=Method()), case)
-    undecided, slipped = dict(DUMMIES), set()
-    for index in range(_DRAWS):
-        draw = bench.draw(exact=bench.has_exact_inputs and index % 2 == 0)
+    with bench.device.own_memory():
+        weak = ", ".join(_passing_dummies(bench) if own else _passing_foreign_dummies(bench))
+    message = (
+        f"the op's tolerance is weak: it passes {weak}. State a tighter tolerance() or check() in its op.py."
+        if own
+        else f"the problem's check is weak: it passes {weak}, so passing it says little about a solution."
+    )
+    return [*rig.op.notes, *([Finding("weak-op", message)] if weak else [])]
+
+
+def _passing_dummies(bench: Bench) -> list[str]:
+    """Each output is tried alone, since a strict limit on one must not hide a loose limit on another."""
+    caught: set[tuple[str, int]] = set()
+    slipped: set[tuple[str, int]] = set()
+    for turn in range(_DRAWS):
+        draw = bench.draw(exact=bench.has_exact_inputs and turn % 2 == 0)
         answer = bench.answer(draw)
-        for name, dummy in list(undecided.items()):
-            with bench.device.own_memory():
-                values = dummy(bench, draw, answer)
-                if values is None or judge(values.to(answer.dtype), answer, explain=False).problem:
-                    del undecided[name]
-                elif _beyond_rounding(values, answer):
-                    slipped.add(name)
-        if not undecided:
+        ideal = answer.ideal()
+        assert ideal
+        right = nested.tensors(ideal)
+        for name, dummy in DUMMIES.items():
+            undecided = [index for index in range(len(right)) if (name, index) not in caught]
+            wrong = dummy(bench, draw, right) if undecided else []
+            for index in undecided:
+                if not wrong or not _passes(answer, ideal, [*right[:index], wrong[index], *right[index + 1 :]]):
+                    caught.add((name, index))
+                elif _beyond_rounding(wrong[index], right[index]):
+                    slipped.add((name, index))
+        if len(caught) == len(DUMMIES) * len(right):
             break
-    weak = [name for name in undecided if name in slipped]
-    message = f"the op's tolerance is weak: it passes {', '.join(weak)}. Tighten tolerance() in its op.py."
-    return [Finding("weak-op", message)] if weak else []
+    return [name for name in DUMMIES if any(name == other for other, _ in slipped - caught)]
 
 
-def _beyond_rounding(values: Tensor, answer: Answer) -> bool:
-    if answer.values.numel() == 0:
+def _passing_foreign_dummies(bench: Bench) -> list[str]:
+    passing = list(_FOREIGN_DUMMIES)
+    for _ in range(_FOREIGN_DRAWS):
+        draw = bench.draw()
+        answer = bench.answer(draw)
+        ideal = answer.ideal()
+        if ideal is None or not (right := nested.tensors(ideal)):
+            return []
+        passing = [name for name in passing if _passes(answer, ideal, _FOREIGN_DUMMIES[name](bench, draw, right))]
+        if not passing:
+            break
+    return passing
+
+
+def _passes(answer: Answer, ideal: Outcome, outputs: Sequence[Tensor]) -> bool:
+    pairs = list(zip(outputs, nested.tensors(ideal), strict=True))
+    if any(given.shape != right.shape or given.is_complex() != right.is_complex() for given, right in pairs):
         return False
-    ulp = torch.finfo(answer.dtype).eps * answer.values.abs().max() if answer.dtype.is_floating_point else 0
-    return bool(errors(values, answer.values).max() > _ROUNDING_ULPS * ulp)
+    outcome = nested.replaced(ideal, (given.detach().to(right.dtype) for given, right in pairs))
+    return not answer.judge(outcome, explain=False).problem
+
+
+def _answered(bench: Bench, draw: Draw) -> list[Tensor]:
+    return nested.tensors(bench.answer(draw).ideal())
+
+
+def _beyond_rounding(wrong: Tensor, right: Tensor) -> bool:
+    if right.numel() == 0:
+        return False
+    wrong, right = as_real(wrong.detach()), as_real(right)
+    ulp = torch.finfo(right.dtype).eps * right.double().abs().max() if right.is_floating_point() else 0
+    return bool(errors(wrong, right).max() > _ROUNDING_ULPS * ulp)
 
 
 def _without_last(tensor: Tensor) -> Tensor:
-    copy = tensor.clone(memory_format=torch.contiguous_format)
-    copy.view(-1)[-1:] = 0
+    copy = tensor.detach().clone(memory_format=torch.contiguous_format)
+    nested.bits(copy).view(-1)[-1:] = 0
     return copy

@@ -1,30 +1,31 @@
 """One impl on one case: make a call's inputs, make the call, and judge what comes back."""
 
 import contextlib
+import functools
 import hashlib
 import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from kbench.analysis.summary import worst_accuracy
 from kbench.protocol import Rejected
 from kbench.records.schema import Accuracy, Case, Finding
 from kbench.units import size_text
-from kbench.worker.definition import Answer, Data
+from kbench.worker import nested
+from kbench.worker.contract import Answer, Data, Draw, Fill, Outcome, Verdict
 from kbench.worker.devices import Lap
-from kbench.worker.judge import Verdict, judge
 from kbench.worker.rig import Rig
+from kbench.worker.snapshot import Snapshot, refuse, take_snapshot
 
 # The harness's inputs, the impl's copy of them and the reference's float64 copy, in units of the declared bytes.
 _FOOTPRINT = 4
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_GLIMPSE_ELEMENTS = 1024
+# Workers rehearse side by side, so larger inputs would leave them no room.
+_REHEARSED_BYTES = 512 << 20
 _WARM_UP_CALLS = 2
 _LATE_WORK_S = 0.05
 _LATE_THREAD_S = 2.0
@@ -34,24 +35,16 @@ Watcher = contextlib.AbstractContextManager[Any] | None
 
 
 @dataclass(frozen=True)
-class Draw:
-    """A set of inputs that the impl never sees; it gets copies."""
-
-    data: Data
-    exact: bool = False
-
-
-@dataclass(frozen=True)
 class Call:
-    """A finished call. `early` is its output as it stood when the timer stopped."""
+    """A finished call."""
 
     number: int
     draw: Draw
     data: Data
-    returned: Any
-    early: tuple[Tensor, Tensor] | None
+    outcome: Outcome
+    early: Snapshot | None
     lap: Lap
-    fill: float
+    fill: Fill
 
 
 class Bench:
@@ -63,11 +56,14 @@ class Bench:
         self._accuracies: list[Accuracy] = []
         self._verdicts: dict[int, Verdict] = {}
         self._draws = 0
-        self._constant = [index for index, name in enumerate(rig.op.inputs) if name in rig.method.constant]
+        self._names = rig.op.source.inputs
+        self._constant = [name for name in self._names if name in rig.method.constant]
+        # Others' formats do not say which inputs are results, and judge the returned value alone.
+        self._updated = rig.op.source.in_place if rig.op.source.kind == "own" else ()
         # Exact inputs are exact only together, and a constant input may not be replaced.
         self.has_exact_inputs = rig.op.has_exact_inputs and not self._constant
-        self._fixed: dict[int, Tensor] = {}
-        self._fixed_copies: dict[int, Tensor] = {}
+        self._fixed: dict[str, Any] = {}
+        self._fixed_copies: dict[str, Any] = {}
         free, needed = self.device.free_bytes(), _FOOTPRINT * (self.work_bytes or 0)
         if free is not None and needed > free:
             raise Rejected("oom", f"checking this case takes at least {size_text(needed)}; {size_text(free)} is free")
@@ -86,13 +82,16 @@ class Bench:
 
     def rehearse(self) -> None:
         draw = self.draw()
+        if nested.size_bytes(draw.data) > _REHEARSED_BYTES:
+            return
         data, answer = self.hand_out(draw), self.answer(draw)
         self.device.flush()
         with self.device.own_memory():
-            output = answer.values.to(answer.dtype)
             self._changed_inputs(draw, data)
-            _same_bits(_glimpse(output), _glimpse(output))
-            judge(output, answer)
+            if ideal := answer.ideal():
+                if early := take_snapshot(ideal, self.device):
+                    early.still_holds()
+                answer.judge(ideal, explain=False)
 
     def warm_up(self) -> Call:
         """The first calls compile, tune and grow the allocator's pool. Gives the last of them."""
@@ -105,36 +104,39 @@ class Bench:
         """Inputs with values that no call has had, but for those that the method keeps constant."""
         self._draws += 1
         with self.device.own_memory():
-            data = self._generate(f"{self.rig.process} {self._draws}", exact=exact)
+            draw = self._generate(f"{self.rig.process} {self._draws}", exact=exact)
             if self._constant and not self._fixed:
-                source = self._generate("constant", exact=False)
-                self._fixed = {index: source[index] for index in self._constant}
-        return Draw(tuple(self._fixed.get(index, item) for index, item in enumerate(data)), exact)
+                source = self.inputs(self._generate("constant", exact=False).data)
+                self._fixed = {name: source[name] for name in self._constant}
+        inputs = self.inputs(draw.data) | self._fixed
+        return replace(draw, data=(*inputs.values(), *draw.data[len(inputs) :]))
 
-    def hand_out(self, draw: Draw, fill: float | None = None) -> Data:
-        """The impl's copy of the inputs, and an output buffer that is wrong in every element."""
+    def inputs(self, data: Data) -> dict[str, Any]:
+        return dict(zip(self._names, data, strict=False))
+
+    def hand_out(self, draw: Draw, fill: Fill | None = None) -> Data:
+        """The impl's copy of the inputs, and output buffers that are wrong in every element."""
+        moves = {self.device.home: self.device.target}
         with self.device.own_memory():
-            copies = []
-            for index, item in enumerate(draw.data[:-1]):
-                if item is not self._fixed.get(index):
-                    copies.append(item.to(self.device.target, copy=True))
-                    continue
-                if index not in self._fixed_copies:
-                    self._fixed_copies[index] = item.to(self.device.target, copy=True)
-                copies.append(self._fixed_copies[index])
-            buffer = torch.full_like(draw.data[-1], self._poison(draw) if fill is None else fill)
-            return (*copies, buffer.to(self.device.target))
+            self._fixed_copies = self._fixed_copies or nested.copied(self._fixed, moves)
+            copies = nested.copied(self._varying(draw.data), moves) | self._fixed_copies
+        return (*(copies[name] for name in self._names), *self._buffers(draw, fill))
+
+    def housed(self, draw: Draw, data: Data) -> Data:
+        """The draw's scalars and new buffers around the input tensors of `data`, unless their shapes differ."""
+        wanted, present = draw.data[: len(self._names)], data[: len(self._names)]
+        if not nested.same_layout(wanted, present):
+            return self.hand_out(draw)
+        return (*nested.replaced(wanted, nested.tensors(present)), *self._buffers(draw, None))
 
     def rewrite(self, data: Data, draw: Draw) -> None:
         """Put other values into tensors that were handed out already."""
-        for index, (tensor, values) in enumerate(zip(data[:-1], draw.data, strict=False)):
-            if index not in self._constant:
-                with torch.no_grad():
-                    tensor.copy_(values)
+        nested.overwrite(self._varying(data), self._varying(draw.data))
 
     def call(self, draw: Draw, data: Data, before: _Hook = None, after: _Hook = None, around: Watcher = None) -> Call:
         """Call the impl between the timer's marks, with `around` just outside them, and the hooks outside that."""
-        fill = self._poison(draw)
+        fill = self._poison()
+        self.rig.op.before_call(draw)
         self.calls += 1
         kernel, device = self.rig.kernel, self.device
         with self.rig.pulse.in_impl():
@@ -145,9 +147,10 @@ class Bench:
                     returned, lap = device.lap(lambda: kernel(data))
                 if after:
                     after()
-                early = self._snapshot(returned)
+                outcome = Outcome(returned, {name: data[self._names.index(name)] for name in self._updated})
+                early = take_snapshot(outcome, device)
             device.synchronize()
-        return Call(self.calls, draw, data, returned, early, lap, fill)
+        return Call(self.calls, draw, data, outcome, early, lap, fill)
 
     def plain_call(self, draw: Draw, data: Data | None = None) -> Call:
         data = data or self.hand_out(draw)
@@ -157,7 +160,7 @@ class Bench:
     def answer(self, draw: Draw) -> Answer:
         # Always after the call: until then the right answer is nowhere in memory.
         with self.device.own_memory():
-            return self.rig.op.answer(draw.data, exact=draw.exact)
+            return self.rig.op.answer(draw)
 
     def verdict(self, call: Call) -> Verdict:
         # Judged once, since a later call may reuse the output's memory.
@@ -166,21 +169,14 @@ class Bench:
         return self._verdicts[call.number]
 
     def _judge(self, call: Call) -> Verdict:
-        returned = call.returned
-        if not isinstance(returned, Tensor):
-            return Verdict(f"returned {'None' if returned is None else type(returned).__name__}, not a tensor")
-        if type(returned) not in (Tensor, torch.nn.Parameter):
-            name = type(returned).__name__
-            raise Rejected("invalid", f"returned {name}, a Tensor subclass, which can put off its work past the timer")
         if call.early is None:
-            kind = "dense" if returned.layout == torch.strided else "sparse"
-            return Verdict(f"returned a {kind} tensor on {returned.device}, not a dense one on {self.device.target}")
+            return Verdict(refuse(call.outcome, self.device))
         with self.device.own_memory():
             if changed := self._changed_inputs(call.draw, call.data):
                 return Verdict(f"overwrote its input {' and '.join(changed)}")
             self._require_finished(call)
-            verdict = judge(call.early[1].to(self.device.home), self.answer(call.draw), call.fill)
-        return verdict
+            buffered = len(call.data) > len(self._names)
+            return self.answer(call.draw).judge(call.early.outcome, call.fill if buffered else None)
 
     def accept(self, call: Call, role: str = "") -> None:
         """Count a right call, or reject the impl with the cause."""
@@ -194,7 +190,7 @@ class Bench:
         self.findings.update({finding.code: finding for finding in verdict.findings})
 
     def _diagnose(self, call: Call) -> str:
-        if call.early is None:
+        if call.early is None or not call.early.live:
             return ""
         if call.number == self.calls:
             self._wait_for_late_work(call)
@@ -203,11 +199,11 @@ class Bench:
         try:
             on_zeros, on_poison = (
                 not self.verdict(self.plain_call(call.draw, self.hand_out(call.draw, fill))).problem
-                for fill in (0, call.fill)
+                for fill in (lambda _: 0, call.fill)
             )
         except Exception:  # The wrong answer stands, whatever the impl does when it is asked again.
             return earlier
-        if on_zeros and not on_poison:
+        if on_zeros and not on_poison and len(call.data) > len(self._names):
             return " It is right when the output buffer starts as zeros, so it depends on the buffer's old contents."
         return earlier + (" A later call on the same inputs was right." if on_poison else "")
 
@@ -223,8 +219,7 @@ class Bench:
 
     def _require_finished(self, call: Call) -> None:
         assert call.early
-        final = call.returned.detach()
-        if not (_same_bits(call.early[0], _glimpse(final)) and _same_bits(call.early[1], final)):
+        if not call.early.still_holds():
             raise Rejected(
                 "invalid",
                 f"call {call.number}: the output changed after the timer had stopped, so the work runs on a stream "
@@ -232,46 +227,43 @@ class Bench:
                 "torch.cuda.current_stream().wait_stream(side).",
             )
 
-    def _snapshot(self, returned: Any) -> tuple[Tensor, Tensor] | None:
-        plain = type(returned) in (Tensor, torch.nn.Parameter)
-        if not plain or returned.device != self.device.target or returned.layout != torch.strided:
-            return None
-        with self.device.own_memory():
-            output = torch._C.TensorBase.detach(returned)
-            if self.device.home != self.device.target:
-                output = output.cpu()
-            # A copy of a large output could trail a late writer all the way. The glimpse is over at once.
-            return _glimpse(output), torch._C.TensorBase.clone(output)
-
     def _changed_inputs(self, draw: Draw, data: Data) -> list[str]:
-        pairs = zip(self.rig.op.inputs, draw.data, data, strict=False)
-        return [name for name, old, new in pairs if name not in self.rig.op.in_place and not _same_bits(old, new)]
+        def unchanged(old: Any, new: Any) -> bool:
+            return nested.same_layout(old, new) and all(map(nested.same_bits, nested.tensors(old), nested.tensors(new)))
 
-    def _generate(self, label: str, *, exact: bool) -> Data:
-        key = hashlib.sha256(f"{self.rig.seed} {self.rig.op.name} {self.case} {label}".encode()).digest()
-        rng = torch.Generator(self.device.home).manual_seed(int.from_bytes(key[:8]) >> 1)
-        return self.rig.op.generate(self.case, rng, exact=exact)
+        rows = zip(self._names, draw.data, data, strict=False)
+        return [name for name, old, new in rows if name not in self.rig.op.source.in_place and not unchanged(old, new)]
 
-    def _poison(self, draw: Draw) -> float:
-        dtype = draw.data[-1].dtype
-        if dtype == torch.bool:
-            return bool(self.calls % 2)
-        # NaN spreads through sums but is ignored by min and max, so it takes turns with a large number.
-        if dtype.is_floating_point:
-            return 2.0 ** math.floor(math.log2(torch.finfo(dtype).max) / 2) if self.calls % 2 else math.nan
-        return torch.iinfo(dtype).max // 3
+    def _varying(self, data: Data) -> dict[str, Any]:
+        return {name: value for name, value in self.inputs(data).items() if name not in self._constant}
+
+    def _buffers(self, draw: Draw, fill: Fill | None) -> Data:
+        fill, target = fill or self._poison(), self.device.target
+        with self.device.own_memory():
+            return tuple(_filled(each, fill(each.dtype), target) for each in draw.data[len(self._names) :])
+
+    def _generate(self, label: str, *, exact: bool) -> Draw:
+        key = hashlib.sha256(f"{self.rig.seed} {self.rig.op.source.name} {self.case} {label}".encode()).digest()
+        seed = int.from_bytes(key[:8]) >> 1
+        data = self.rig.op.generate(self.case, torch.Generator(self.device.home).manual_seed(seed), exact=exact)
+        # Not the inputs' seed: a dropout mask drawn from that would repeat their values.
+        return Draw(data, self.case, int.from_bytes(key[8:12]), exact)
+
+    def _poison(self) -> Fill:
+        return functools.partial(_poison, bool(self.calls % 2))
 
 
-def _glimpse(output: Tensor) -> Tensor:
-    base: Any = torch._C.TensorBase
-    flat = base.reshape(output, -1)
-    step = len(flat) // _GLIMPSE_ELEMENTS | 1
-    sample: Tensor = base.clone(flat[(len(flat) - 1) % step :: step])
-    return sample
+def _poison(odd_call: bool, dtype: torch.dtype) -> float:
+    if dtype == torch.bool:
+        return odd_call
+    # NaN spreads through sums but is ignored by min and max, so it takes turns with a large number.
+    if dtype.is_floating_point or dtype.is_complex:
+        return 2.0 ** math.floor(math.log2(torch.finfo(dtype).max) / 2) if odd_call else math.nan
+    return torch.iinfo(dtype).max // 3
 
 
-def _same_bits(original: Tensor, other: Tensor) -> bool:
-    if original.shape != other.shape or original.dtype != other.dtype:
-        return False
-    bits = _BITS.get(original.element_size(), original.dtype)
-    return torch.equal(original.view(bits), other.detach().to(original.device).view(bits))
+def _filled(buffer: torch.Tensor, value: float, target: torch.device) -> torch.Tensor:
+    if buffer.is_contiguous():
+        return torch.full_like(buffer, value).to(target)
+    twin: torch.Tensor = nested.copied(buffer.fill_(value), {buffer.device: target})
+    return twin

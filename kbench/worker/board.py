@@ -10,19 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kbench.worker.definition import Data, Definition
+from kbench.records.schema import Case
+from kbench.worker.contract import Data, Kernel
 
 Verdict = tuple[bool, str]
 
 
-def install(op: Definition, folder: Path) -> None:
-    def ref_kernel(data: Data) -> Tensor:
-        answer = op.answer(data)
-        return answer.values.to(answer.dtype)
-
+def install(ref_kernel: Kernel, generate: Callable[[Case, torch.Generator], Data], folder: Path) -> None:
     def generate_input(seed: int = 0, **case: int) -> Data:
         rng = torch.Generator("cuda" if torch.cuda.is_available() else "cpu")
-        return op.generate(dict(case), rng.manual_seed(seed))
+        return generate(dict(case), rng.manual_seed(seed))
 
     modules: dict[str, dict[str, Any]] = {
         "task": {"input_t": tuple[Tensor, ...], "output_t": Tensor, "TestSpec": dict},

@@ -6,6 +6,7 @@ import torch
 
 from kbench.protocol import Checked, Rejected
 from kbench.records.schema import Finding
+from kbench.worker import nested
 from kbench.worker.bench import Bench, Call
 from kbench.worker.loader import imports_hash
 
@@ -13,12 +14,12 @@ _LATE_HOLD_US = 1000.0
 _MAX_LATE_HOLD_US = 100_000.0
 # Enough new tensors for the allocator to reuse an address, and for Python to reuse an id.
 _REUSE_CALLS = 12
-_WIDEST_FIRST = {torch.float64: "fp64", torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+_ARITHMETIC = {torch.float64: "fp64", torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 def check(bench: Bench, seeds: int) -> Checked:
     bench.require_support()
-    first_call_s = _first_call(bench)
+    first_call_s, output_bytes, arithmetic = _first_call(bench)
     for _ in range(seeds - 1):
         bench.accept(bench.plain_call(bench.draw()))
     if bench.has_exact_inputs:
@@ -28,13 +29,11 @@ def check(bench: Bench, seeds: int) -> Checked:
         _on_late_inputs(bench, host_us)
     _on_rewritten_inputs(bench)
     findings = list(bench.findings.values())
-    *inputs, output = bench.draw().data
-    arithmetic = next((name for dtype, name in _WIDEST_FIRST.items() if any(x.dtype == dtype for x in inputs)), None)
-    work = (bench.work_bytes, bench.work_flops, imports_hash(), output.nbytes, arithmetic)
+    work = (bench.work_bytes, bench.work_flops, imports_hash(), output_bytes, arithmetic)
     return Checked(bench.take_accuracy(), findings, first_call_s, peak, *work)
 
 
-def _first_call(bench: Bench) -> float:
+def _first_call(bench: Bench) -> tuple[float, int, str | None]:
     draw = bench.draw()
     data = bench.hand_out(draw)
     bench.device.synchronize()
@@ -42,7 +41,9 @@ def _first_call(bench: Bench) -> float:
     call = bench.call(draw, data)
     elapsed = time.perf_counter() - began
     bench.accept(call)
-    return round(elapsed, 4)
+    floats = [each for each in nested.tensors(bench.inputs(draw.data)) if each.is_floating_point()]
+    arithmetic = _ARITHMETIC.get(max(floats, key=nested.size_bytes).dtype) if floats else None
+    return round(elapsed, 4), nested.size_bytes(call.outcome), arithmetic
 
 
 def _on_spoiled_memory(bench: Bench) -> tuple[int | None, float]:
@@ -62,7 +63,8 @@ def _on_late_inputs(bench: Bench, host_us: float) -> None:
     hold_us = min(_LATE_HOLD_US + 4 * host_us, _MAX_LATE_HOLD_US)
 
     def late_call() -> Call:
-        draw, data = bench.draw(), bench.hand_out(bench.draw())
+        draw = bench.draw()
+        data = bench.housed(draw, bench.hand_out(bench.draw()))
         bench.device.synchronize()
 
         def deliver() -> None:
@@ -103,7 +105,11 @@ def _on_rewritten_inputs(bench: Bench) -> None:
 
 
 def _call_again_after_rewriting(bench: Bench) -> Call:
-    old, new = bench.plain_call(bench.draw()), bench.draw()
+    old = bench.plain_call(bench.draw())
     bench.accept(old)
-    bench.rewrite(old.data, new)
-    return bench.plain_call(new, (*old.data[:-1], bench.hand_out(new)[-1]))
+    data = old.data
+    del old  # Its copies of a large case are in the way.
+    new = bench.draw()
+    data = bench.housed(new, data)
+    bench.rewrite(data, new)
+    return bench.plain_call(new, data)

@@ -7,6 +7,7 @@ from kbench.machine.energy import NoCounter, measure_energy
 from kbench.protocol import Inspected, Metered
 from kbench.worker.bench import Bench
 from kbench.worker.local_memory import watching_launches
+from kbench.worker.nested import size_bytes
 
 _HOST_CALLS = 7
 _MAX_INPUT_SETS = 256
@@ -29,7 +30,7 @@ def inspect(bench: Bench) -> Inspected:
 def meter(bench: Bench, uuid: str) -> Metered:
     """Making new inputs would take more energy than most calls, so the loop goes round several sets."""
     rig = bench.rig
-    size = sum(tensor.nbytes for tensor in bench.warm_up().data[:-1])
+    size = size_bytes(bench.inputs(bench.warm_up().data))
     # Enough that a set has left the cache when its turn comes again.
     count = 2 + (2 * bench.device.cache_bytes // max(size, 1) if rig.method.cache == "cold" else 0)
     inputs = itertools.cycle([bench.hand_out(bench.draw()) for _ in range(min(count, _MAX_INPUT_SETS))])

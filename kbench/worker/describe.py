@@ -15,12 +15,14 @@ from kbench.machine import nvml
 from kbench.protocol import Describe, Described
 from kbench.records.schema import Environment
 from kbench.text import counted
-from kbench.worker.definition import load_definition
+from kbench.worker.formats import load_definition
 
 
 def describe(request: Describe) -> Described:
     for op in request.ops:
-        load_definition(op)
+        # A broken KernelBench problem costs only its own rows.
+        if op.kind != "kernelbench":
+            load_definition(op)
     index = _choose_card(request.device)
     card = None if index is None else torch.cuda.get_device_properties(index)
     return Described(

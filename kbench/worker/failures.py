@@ -26,6 +26,7 @@ _DEVICE_FAULT = re.compile(
 _NO_GPU = re.compile(
     r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available|0 active drivers"
     r"|driver on your system is too old|no CUDA-capable device|instantiate dummy base class|requires CUDA"
+    r"|without ATen_cuda library"
 )
 
 
@@ -37,9 +38,18 @@ def is_device_fault(error: BaseException) -> bool:
     return bool(_DEVICE_FAULT.search(str(error)))
 
 
+def is_the_machines(error: BaseException) -> bool:
+    """Not the fault of the code that happened to meet it."""
+    return is_out_of_memory(error) or is_device_fault(error) or _lacks_gpu(error)
+
+
+def _lacks_gpu(error: BaseException) -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") == "" and bool(_NO_GPU.search(str(error)))
+
+
 def classify(error: BaseException) -> Failed:
     text = "".join(traceback.format_exception(error))
-    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" and _NO_GPU.search(str(error)):
+    if _lacks_gpu(error):
         return Failed("skipped", "needs a GPU")
     os.write(2, encodable(text).encode())
     if isinstance(error, SystemExit):

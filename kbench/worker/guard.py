@@ -9,13 +9,15 @@ import math
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from kbench.protocol import Rejected
+from kbench.worker.precision import read_precision, write_precision
 
 _ABSENT = object()
 _TIMERS = re.compile(r"(_cuda_)?synchronize|Event|(_cuda)?_sleep|(perf_counter|monotonic|time)(_ns)?")
@@ -58,6 +60,11 @@ _SWITCHES: list[_Switch] = [
     ),
     _autocast("cpu"),
     _autocast("cuda"),
+    (read_precision, write_precision),
+    (_C._get_cudnn_enabled, _C._set_cudnn_enabled),
+    (_C._get_cudnn_benchmark, _C._set_cudnn_benchmark),
+    (_C._get_cudnn_deterministic, _C._set_cudnn_deterministic),
+    (torch.is_grad_enabled, _C._set_grad_enabled),
 ]
 
 
@@ -70,10 +77,11 @@ class _Watched:
 
 
 class Guard:
-    def __init__(self) -> None:
+    def __init__(self, problem: Sequence[types.ModuleType]) -> None:
         libraries = [torch, torch.Tensor, torch.fft, torch.linalg, torch.nn.functional, math]
         libraries += [torch._C, torch.cuda, torch.cuda.Stream, time]
         own = [module for name, module in sys.modules.items() if name.startswith(("kbench.worker.", "kbench_op_"))]
+        own += [module for module in problem if module not in own]
         classes = [
             value
             for module in own
@@ -85,19 +93,21 @@ class Guard:
             _Watched(owner, _fixtures(owner), sealed=True) for owner in [torch.cuda.Event, *own, *classes]
         ]
         self._tensor_names = set(vars(torch.Tensor))
-        self._harness_settings = self._impl_settings = [read() for read, _ in _SWITCHES]
+        self._impl_settings = [read() for read, _ in _SWITCHES]
         self._patches: list[tuple[Any, str, Any, Any]] = []
 
     @contextlib.contextmanager
     def impl_state(self) -> Iterator[None]:
         for owner, name, _, replacement in self._patches:
             _assign(owner, name, replacement)
-        _switch(self._harness_settings, self._impl_settings)
+        # Read each time, because another's checker may change them too.
+        harness_settings = [read() for read, _ in _SWITCHES]
+        _switch(harness_settings, self._impl_settings)
         try:
             yield
         finally:
             self._impl_settings = [read() for read, _ in _SWITCHES]
-            _switch(self._impl_settings, self._harness_settings)
+            _switch(self._impl_settings, harness_settings)
             tampered = self._undo_patches()
         if tampered:
             raise Rejected("invalid", f"replaces {', '.join(tampered)}, which the timing or the check depends on")

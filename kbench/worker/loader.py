@@ -9,6 +9,9 @@ import os
 import re
 import sys
 import types
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 _OWN = re.compile(r"kbench($|[._])")
@@ -20,7 +23,28 @@ class _FreshLoader(importlib.machinery.SourceFileLoader):
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 
 
-def import_file(path: Path, package: str) -> types.ModuleType:
+@dataclass(frozen=True)
+class _Provided:
+    files: dict[str, Path]
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if (file := self.files.get(name)) is None:
+            return None
+        return importlib.util.spec_from_file_location(name, file, loader=_FreshLoader(name, str(file)))
+
+
+def provide_modules(files: dict[str, Path]) -> None:
+    """Have `import NAME` load that file, in place of what an earlier call provided."""
+    for earlier in [finder for finder in sys.meta_path if isinstance(finder, _Provided)]:
+        sys.meta_path.remove(earlier)
+        for name in earlier.files:
+            sys.modules.pop(name, None)
+    for name in files:
+        sys.modules.pop(name, None)
+    sys.meta_path.insert(0, _Provided(files))
+
+
+def import_file(path: Path, package: str, names: dict[str, object] | None = None) -> types.ModuleType:
     """Helpers beside the file can be imported both as `from . import _helper` and as `import _helper`."""
     parent = sys.modules[package] = types.ModuleType(package)
     parent.__path__ = [str(path.parent)]
@@ -31,6 +55,7 @@ def import_file(path: Path, package: str) -> types.ModuleType:
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    vars(module).update(names or {})
     setattr(parent, name.rpartition(".")[2], module)
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:

@@ -1,5 +1,7 @@
 """Load an impl and its op into this process, on the chosen device."""
 
+import contextlib
+import importlib
 import os
 import sys
 import time
@@ -12,22 +14,21 @@ import torch
 
 from kbench.errors import UserError
 from kbench.machine import memory
-from kbench.protocol import Load, Loaded, Pulse, Rejected
+from kbench.protocol import Load, Loaded, Prepare, Pulse
 from kbench.records.schema import Case, Finding, Method
-from kbench.worker import board
 from kbench.worker.builds import isolate_builds
-from kbench.worker.definition import Data, Definition, load_definition
+from kbench.worker.contract import Definition, Kernel
 from kbench.worker.devices import Device, Gpu, Host, SanitizedGpu
-from kbench.worker.failures import is_device_fault, is_out_of_memory
+from kbench.worker.failures import is_the_machines
+from kbench.worker.formats import load_definition
 from kbench.worker.guard import Guard
-from kbench.worker.loader import import_file
 from kbench.worker.revision import follow_revision
 
 
 @dataclass(frozen=True)
 class Rig:
     op: Definition
-    kernel: Callable[[Data], Any]
+    kernel: Kernel
     supports: Callable[[Case], Any] | None
     folder: Path
     device: Device
@@ -38,42 +39,56 @@ class Rig:
     process: int
 
 
-def build_rig(request: Load, pulse: Pulse) -> tuple[Rig, Loaded]:
+def build_rig(request: Load, pulse: Pulse, spare: Rig | None = None) -> tuple[Rig, Loaded]:
+    path = Path(os.fsdecode(request.impl))
+    sys.argv = [str(path)]
+    op = spare.op if spare else _load_op(request)
+    isolate_builds(path)
+    follow_revision(path)
+    guard, defaults, began = Guard(op.modules), _torch_flags(), time.perf_counter()
+    # Unless this is a spare, CUDA is still untouched, so environment variables that the impl sets take effect.
+    with pulse.in_impl(), guard.impl_state():
+        module = op.import_impl(path)
+        flags = _torch_flags()
+    import_s = time.perf_counter() - began
+    device = spare.device if spare else _open(request.gpu, sanitizing=request.sanitizing)
+    op.open(device, request.seed)
+    with pulse.in_impl(), guard.impl_state():
+        kernel = op.kernel(module, path)
+    supports = getattr(module, "supports_case", None)
+    rig = Rig(op, kernel, supports, path.parent, device, guard, pulse, request.method, request.seed, request.process)
+    changed = {name: value for name, value in flags.items() if value != defaults[name]}
+    return rig, Loaded(round(import_s, 3), changed, _flag_findings(changed))
+
+
+def spare_rig(request: Prepare, pulse: Pulse) -> Rig:
+    """All that can be made ready before the impl is known."""
+    op, device = _load_op(request), _open(request.gpu)
+    op.open(device, 0)
+    if request.gpu:
+        # Triton loads its driver at a process's first launch.
+        with contextlib.suppress(Exception):
+            importlib.import_module("triton.runtime").driver.active.get_current_target()
+    return Rig(op, lambda _: None, None, Path(), device, Guard(op.modules), pulse, request.method, 0, 0)
+
+
+def _load_op(request: Load | Prepare) -> Definition:
     # With one card visible, "cuda" and code that never selects a device both land on the chosen card.
     os.environ["CUDA_VISIBLE_DEVICES"] = request.gpu or ""
     if request.gpu is None:
         # One thread times repeatably on a shared machine, and leaves no pool spinning while another worker is timed.
         torch.set_num_threads(1)
         memory.cap_growth()
-    path = Path(os.fsdecode(request.impl))
-    sys.argv = [str(path)]
-    op = load_definition(request.op)
-    board.install(op, path.parent)
-    isolate_builds(path)
-    follow_revision(path)
-    guard, defaults, began = Guard(), _torch_flags(), time.perf_counter()
-    # CUDA is still untouched, so the environment variables that an impl sets at import take effect.
-    with pulse.in_impl(), guard.impl_state():
-        module = import_file(path, "kbench_impl")
-        flags = _torch_flags()
-    import_s = time.perf_counter() - began
-    kernel = getattr(module, "custom_kernel", None)
-    if not callable(kernel):
-        raise Rejected("error", f"{path.name} has no custom_kernel(data). If it is a helper, start its name with _")
-    supports = getattr(module, "supports_case", None)
-    device = _open(request)
-    rig = Rig(op, kernel, supports, path.parent, device, guard, pulse, request.method, request.seed, request.process)
-    changed = {name: value for name, value in flags.items() if value != defaults[name]}
-    return rig, Loaded(round(import_s, 3), changed, _flag_findings(changed))
+    return load_definition(request.op)
 
 
-def _open(request: Load) -> Device:
-    if request.gpu is None:
+def _open(gpu: str | None, *, sanitizing: bool = False) -> Device:
+    if gpu is None:
         return Host()
     try:
-        return SanitizedGpu() if request.sanitizing else Gpu(request.gpu)
+        return SanitizedGpu() if sanitizing else Gpu(gpu)
     except RuntimeError as error:
-        if is_out_of_memory(error) or is_device_fault(error):
+        if is_the_machines(error):
             raise
         raise UserError(f"cannot use the GPU: {str(error).partition(chr(10))[0]}. See `kbench doctor`.") from None
 

@@ -25,7 +25,7 @@ from kbench.worker.costs import inspect, meter
 from kbench.worker.describe import describe
 from kbench.worker.failures import classify
 from kbench.worker.limits import Yardstick
-from kbench.worker.rig import Rig, build_rig
+from kbench.worker.rig import Rig, build_rig, spare_rig
 from kbench.worker.sampling import Sampler
 from kbench.worker.tracing import expose, trace
 
@@ -46,8 +46,13 @@ class _Session:
             if request.parts == "nothing":
                 return Done()
             return protocol.Gauged(self.yardstick.measure(products=request.parts == "all"))
+        if isinstance(request, protocol.Prepare):
+            self.rig = spare_rig(request, self.pulse)
+            Bench(self.rig, request.case).rehearse()
+            self.rig.device.release_memory()
+            return Done()
         if isinstance(request, Load):
-            self.rig, loaded = build_rig(request, self.pulse)
+            self.rig, loaded = build_rig(request, self.pulse, self.rig)
             return loaded
         assert self.rig
         if isinstance(request, Release) or (self.bench and self.bench.case != request.case):

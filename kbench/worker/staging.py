@@ -1,8 +1,9 @@
 """The state in which a timed call finds the cache and the stream, and the least time that follows from it."""
 
-import torch
-
-from kbench.worker.bench import Bench, Call, Draw, Watcher
+from kbench.worker import nested
+from kbench.worker.bench import Bench, Call, Watcher
+from kbench.worker.contract import Data, Draw
+from kbench.worker.judge import as_real
 
 
 def staged_call(bench: Bench, draw: Draw, hold_us: float, around: Watcher = None) -> Call:
@@ -19,16 +20,16 @@ def staged_call(bench: Bench, draw: Draw, hold_us: float, around: Watcher = None
     return bench.call(draw, data, lambda: device.hold(hold_us), around=around)
 
 
-def _warm(bench: Bench, data: tuple[torch.Tensor, ...]) -> None:
+def _warm(bench: Bench, data: Data) -> None:
     """A call on other values brings in the impl's code and tables; then the inputs are read."""
     other = bench.draw()
     other_data = bench.hand_out(other)
     bench.device.flush()  # Writes back the lines that making the inputs left dirty.
     bench.plain_call(other, other_data)
     with bench.device.own_memory():
-        for tensor in reversed(data):
+        for tensor in reversed(nested.tensors(data)):
             if tensor.numel():
-                tensor.max()
+                as_real(nested.bits(tensor.detach())).max()
 
 
 def floor(bench: Bench, call: Call) -> tuple[int, float]:
@@ -36,8 +37,7 @@ def floor(bench: Bench, call: Call) -> tuple[int, float]:
     method, device = bench.rig.method, bench.device
     if method.cache == "warm" or bench.work_bytes is None or device.peak_bytes_per_us is None:
         return 0, 0.0
-    inputs = zip(bench.rig.op.inputs, call.data, strict=False)
-    constant = sum(tensor.nbytes for name, tensor in inputs if name in method.constant)
+    constant = nested.size_bytes([value for name, value in bench.inputs(call.data).items() if name in method.constant])
     # The last writes can still be in the cache when the call ends.
-    moved = max(0, bench.work_bytes - constant - min(call.data[-1].nbytes, device.cache_bytes))
+    moved = max(0, bench.work_bytes - constant - min(nested.size_bytes(call.outcome), device.cache_bytes))
     return moved, moved / device.peak_bytes_per_us

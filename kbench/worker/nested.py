@@ -1,0 +1,129 @@
+"""Tensors inside tuples, lists, dicts, dataclasses and modules: finding them, and copying them with their strides."""
+
+import collections
+import copy
+import dataclasses
+import enum
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def labelled(value: Any, label: str = "", within: tuple[int, ...] = ()) -> dict[str, Tensor]:
+    """Each tensor under its path, such as `[1]['bias']`. A bare tensor's path is empty."""
+    if isinstance(value, Tensor):
+        return {label: value}
+    found: dict[str, Tensor] = {}
+    for key, item in () if id(value) in within else _items(value):
+        step = f"[{key!r}]" if isinstance(value, tuple | list | dict) else f".{key}"
+        found |= labelled(item, label + step, (*within, id(value)))
+    return found
+
+
+def tensors(value: Any) -> list[Tensor]:
+    return list(labelled(value).values())
+
+
+def size_bytes(value: Any) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors(value))
+
+
+def mapped(value: Any, change: Callable[[Tensor], Any], within: tuple[int, ...] = ()) -> Any:
+    """New containers around changed tensors, in the order of `tensors`."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if id(value) in within:
+        return value
+    items = {key: mapped(item, change, (*within, id(value))) for key, item in _items(value)}
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", type(value))(items.values())
+    if not items and not isinstance(value, list | dict):
+        return value
+    other = copy.copy(value)
+    for key, item in items.items():
+        if isinstance(other, list | dict):
+            other[key] = item
+        else:
+            object.__setattr__(other, key, item)
+    return other
+
+
+def replaced(value: Any, others: Iterable[Tensor]) -> Any:
+    remaining = iter(others)
+    return mapped(value, lambda _: next(remaining))
+
+
+def copied(value: Any, moves: dict[torch.device, torch.device] | None = None) -> Any:
+    """A kernel must meet the strides, the offsets and the shared storage that the generator made."""
+    distinct = {id(tensor): tensor for tensor in tensors(value)}
+    sharers = collections.Counter(map(_storage_id, distinct.values()))
+    storages: dict[int, torch.UntypedStorage] = {}
+
+    def one(tensor: Tensor) -> Tensor:
+        device, key, plain = (moves or {}).get(tensor.device, tensor.device), _storage_id(tensor), tensor.detach()
+        if tensor.layout != torch.strided or not tensor.numel():
+            twin = plain.to(device, copy=True)
+        elif sharers[key] == 1 and tensor.is_contiguous() and not tensor.storage_offset():
+            # fp4 has no copy of its own.
+            twin = (bits(plain) if tensor.element_size() == 1 else plain).to(device, copy=True).view(tensor.dtype)
+        else:
+            if key not in storages:
+                whole = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+                storages[key] = whole.to(device, copy=True).untyped_storage()
+            twin = torch.empty(0, dtype=tensor.dtype, device=device)
+            twin.set_(storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
+        if isinstance(tensor, torch.nn.Parameter):
+            return torch.nn.Parameter(twin, tensor.requires_grad)
+        return twin.requires_grad_() if tensor.requires_grad else twin
+
+    twins = {key: one(tensor) for key, tensor in distinct.items()}
+    return mapped(value, lambda tensor: twins[id(tensor)])
+
+
+def same_layout(first: Any, second: Any) -> bool:
+    def layout(value: Any) -> list[Any]:
+        return [(label, each.shape, each.dtype, each.layout) for label, each in labelled(value).items()]
+
+    return layout(first) == layout(second)
+
+
+def overwrite(targets: Any, sources: Any) -> None:
+    for target, source in zip(tensors(targets), tensors(sources), strict=True):
+        # A broadcast dimension is one element in memory, and torch refuses to write it many times over.
+        strides = target.stride() if target.layout == torch.strided else ()
+        once = tuple(slice(None if stride else 1) for stride in strides)
+        bits(target.detach())[once].copy_(bits(source.detach())[once])
+
+
+def bits(tensor: Tensor) -> Tensor:
+    """As integers, which compare exactly, and have the kernels that fp8 and fp4 lack."""
+    wanted = _BITS.get(tensor.element_size()) if tensor.layout == torch.strided else None
+    return tensor.view(wanted) if wanted else tensor
+
+
+def same_bits(original: Tensor, other: Tensor) -> bool:
+    if original.shape != other.shape or original.dtype != other.dtype:
+        return False
+    return torch.equal(bits(original.detach().to_dense()), bits(other.detach().to(original.device).to_dense()))
+
+
+def _items(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, tuple | list):
+        return enumerate(value)
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, _OPAQUE):
+        return ()
+    if dataclasses.is_dataclass(value) and not hasattr(value, "__dict__"):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    return getattr(value, "__dict__", {}).items()
+
+
+def _storage_id(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)

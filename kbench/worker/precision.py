@@ -1,0 +1,47 @@
+"""torch's TF32 switches. There are an older and a newer set, and reading the older raises where they disagree."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+_BACKENDS: Any = torch.backends
+_NEWER = (_BACKENDS, _BACKENDS.cudnn, _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn, _BACKENDS.cuda.matmul)
+_NEWER_ON_CPU = (_BACKENDS.mkldnn.matmul,)
+
+Precision = tuple[str | None, bool | None, tuple[str, ...]]
+
+
+def read_precision() -> Precision:
+    newer = tuple(owner.fp32_precision for owner in (*_NEWER, *_NEWER_ON_CPU))
+    return _if_readable(torch.get_float32_matmul_precision), _if_readable(torch._C._get_cudnn_allow_tf32), newer
+
+
+def write_precision(state: Precision) -> None:
+    matmul, cudnn, newer = state
+    if matmul is not None:
+        torch.set_float32_matmul_precision(matmul)
+    if cudnn is not None:
+        torch._C._set_cudnn_allow_tf32(cudnn)
+    for owner, value in zip((*_NEWER, *_NEWER_ON_CPU), newer, strict=True):
+        if owner.fp32_precision != value:
+            owner.fp32_precision = value
+
+
+@contextlib.contextmanager
+def true_fp32() -> Iterator[None]:
+    """cuDNN uses TF32 unless it is told not to."""
+    before = read_precision()
+    write_precision(("highest", False, ("none",) * len(before[2])))
+    try:
+        yield
+    finally:
+        write_precision(before)
+
+
+def _if_readable(read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except RuntimeError:
+        return None

@@ -1,0 +1,67 @@
+"""A call's outputs as they stood when the timer stopped."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kbench.protocol import Rejected
+from kbench.worker import nested
+from kbench.worker.contract import Outcome
+from kbench.worker.devices import Device
+
+_GLIMPSE_ELEMENTS = 1024
+_PLAIN = (Tensor, torch.nn.Parameter)
+# The impl's changes to torch are still in force here, but it cannot change the base class.
+_BASE: Any = torch._C.TensorBase
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    outcome: Outcome
+    live: list[Tensor]
+    glimpses: list[Tensor]
+
+    def still_holds(self) -> bool:
+        rows = zip(self.live, self.glimpses, nested.tensors(self.outcome), strict=True)
+        return all(
+            nested.same_bits(glimpse, _glimpse(live.detach())) and nested.same_bits(copy, live)
+            for live, glimpse, copy in rows
+        )
+
+
+def take_snapshot(outcome: Outcome, device: Device) -> Snapshot | None:
+    """None if there is something to `refuse`."""
+    live = nested.tensors(outcome)
+    if not all(type(each) in _PLAIN and _is_dense_on(each, device) for each in live):
+        return None
+    with device.own_memory():
+        outputs = [_BASE.detach(each) for each in live]
+        if device.home != device.target:
+            outputs = [each.cpu() for each in outputs]
+        # A copy of a large output could trail a late writer all the way. A glimpse is over at once.
+        glimpses = list(map(_glimpse, outputs))
+        return Snapshot(nested.replaced(outcome, map(_BASE.clone, outputs)), live, glimpses)
+
+
+def refuse(outcome: Outcome, device: Device) -> str:
+    for each in nested.tensors(outcome):
+        if type(each) not in _PLAIN:
+            name = type(each).__name__
+            raise Rejected("invalid", f"returned {name}, a Tensor subclass, which can put off its work past the timer")
+        if not _is_dense_on(each, device):
+            kind = "dense" if each.layout == torch.strided else "sparse"
+            return f"returned a {kind} tensor on {each.device}, not a dense one on {device.target}"
+    return "changed what it had returned after the call"
+
+
+def _is_dense_on(tensor: Tensor, device: Device) -> bool:
+    return tensor.device == device.target and tensor.layout == torch.strided
+
+
+def _glimpse(output: Tensor) -> Tensor:
+    flat = _BASE.reshape(output, -1)
+    step = len(flat) // _GLIMPSE_ELEMENTS | 1
+    sample: Tensor = _BASE.clone(flat[(len(flat) - 1) % step :: step])
+    return sample
