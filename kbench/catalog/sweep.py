@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from kbench.catalog.cases import MAX_CASES, Param, make_case, parse_assignments
+from kbench.catalog.cases import MAX_CASES, number, parse_assignments
 from kbench.catalog.selection import Selection, select
 from kbench.errors import UserError
 
@@ -101,9 +101,9 @@ def _range(name: str, start: str, end: str, stride: str | None) -> Iterator[str]
 def _number(name: str, written: str) -> Decimal:
     """In any of the ways that a case may write one."""
     try:
-        value = make_case({name: Param(default=0, min=-math.inf)}, {name: written})[name]
+        value = number(name, written, whole=True)
     except UserError:
-        value = make_case({name: Param(default=0.0, min=-math.inf)}, {name: written})[name]
+        value = number(name, written, whole=False)
     return Decimal(str(value))
 
 

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from kbench.analysis.scores import ranked_time
 from kbench.records.schema import Case, Result, Run, case_text, method_text
 from kbench.render.plots import Band, impl_style, legend_label, nothing_picture, stacked
 from kbench.text import printable
@@ -58,7 +59,7 @@ def curves_picture(run: Run, form: str) -> bytes:
 
 def _time(result: Result) -> float | None:
     """The figure that the run's table shows."""
-    time_us = result.mean_us if result.method and result.method.name == "leaderboard" else result.time_us
+    time_us = ranked_time(result)
     return time_us if time_us and time_us > 0 else None
 
 
