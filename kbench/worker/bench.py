@@ -26,7 +26,6 @@ from kbench.worker.snapshot import Snapshot, refuse, take_snapshot
 _FOOTPRINT = 4
 # Workers rehearse side by side, so larger inputs would leave them no room.
 _REHEARSED_BYTES = 512 << 20
-_WARM_UP_CALLS = 2
 _LATE_WORK_S = 0.05
 _LATE_THREAD_S = 2.0
 
@@ -95,9 +94,10 @@ class Bench:
 
     def warm_up(self) -> Call:
         """The first calls compile, tune and grow the allocator's pool. Gives the last of them."""
-        for _ in range(_WARM_UP_CALLS):
-            call = self.plain_call(self.draw())
-            self.accept(call)
+        # One call's tensors go before the next one's are made, here and elsewhere: a large case has no room for both.
+        self.accept(self.plain_call(self.draw()))
+        call = self.plain_call(self.draw())
+        self.accept(call)
         return call
 
     def draw(self, *, exact: bool = False) -> Draw:

@@ -20,6 +20,7 @@ def inspect(bench: Bench) -> Inspected:
         call = bench.plain_call(bench.draw())
         bench.accept(call)
         host.append(call.lap.host_us)
+        del call
     local_bytes: dict[str, int] = {}
     if bench.device.has_streams:
         draw = bench.draw()
