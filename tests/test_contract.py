@@ -1,8 +1,10 @@
 """What an op of the user's may be: few files, many kinds of argument and result, and a tolerance that is derived."""
 
+import shutil
+
 import pytest
 import torch
-from harness import codes, kbench, run_json, write
+from harness import ROOT, codes, kbench, run_json, write
 
 from kbench.catalog.ops import load_op
 from kbench.errors import UserError
@@ -37,6 +39,8 @@ OPS = {
             wide = x.float() - x.float().mean(-1, keepdim=True) * centred
             scale = (wide.square().mean(-1) + eps).rsqrt()
             return (wide * scale[:, None] * weight).to(x.dtype), scale
+        def work(rows, dtype):
+            return {"bytes": rows * dtype.itemsize}
         """,
         """
         constant = ["weight"]
@@ -55,8 +59,8 @@ OPS = {
                 "pass",
                 "",
             ),
-            "second_off": ("y, scale = ref_kernel(data); return y, scale * 1.001", "wrong", "result[1]: "),
             "first_off": ("y, scale = ref_kernel(data); return y * 1.06, scale", "wrong", "result[0]: "),
+            "nearly": ("y, scale = ref_kernel(data); return y, scale * 1.0001", "wrong", "raise TOLERANCE_FACTOR"),
             "one_only": ("return ref_kernel(data)[0]", "wrong", "returned a tensor, not a tuple of 2 tensors"),
         },
     ),
@@ -66,10 +70,11 @@ OPS = {
             return torch.randn(size), torch.randint(9, (size,), dtype=torch.int32)
         def reference(y, x):
             y.add_(x)
+        TOLERANCE_FACTOR = 3
         """,
         'in_place = ["y"]',
         {
-            "in_place": ("data[0].add_(data[1])", "pass", ""),
+            "nearly": ("data[0].add_(data[1]).mul_(1.00008)", "pass", ""),
             "by_reference": ("ref_kernel(data)", "pass", ""),
             "a_copy": ("return data[0] + data[1]", "wrong", "its input y: "),
             "both": ("data[0].add_(data[1]); data[1].zero_()", "wrong", "overwrote its input x"),
@@ -124,6 +129,8 @@ def write_op(folder, name, source, cases=None):
 def write_impl(path, body):
     lines = "".join(f"    {line}" for line in write(path, body).read_text().splitlines(keepends=True))
     path.write_text(f"import torch\nfrom reference import ref_kernel\nkept = {{}}\ndef custom_kernel(data):\n{lines}")
+    with path.open("a") as file:
+        file.write("\ndef supports_case(case): return isinstance(case.get('dtype', torch.half), torch.dtype)")
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -142,6 +149,14 @@ def test_ops_of_every_kind_pass_right_impls_and_fail_wrong_ones(tmp_path, device
             assert codes(result) - {"noisy", "throttled", "gpu-shared", "host-sync"} == derived, result["findings"]
     norm = next(result for result in results if result["op"] == "norm")
     assert (norm["case"], norm["method"]["constant"]) == ({"rows": 33, "dtype": "bf16", "centred": "true"}, ["weight"])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_manuals_example_passes(tmp_path, device):
+    shutil.copytree(ROOT / "docs/examples/rmsnorm", tmp_path, dirs_exist_ok=True)
+    results = run_json(tmp_path, "test", "rmsnorm", "--strict", "--device", device, code=0)["results"]
+    passing = {result["impl"] for result in results if result["status"] == "pass"}
+    assert passing == ({"torch", "fused"} if device == "cuda" else {"torch"})
 
 
 @pytest.mark.parametrize(
@@ -186,6 +201,7 @@ def test_fuzzing_keeps_to_a_parameters_choices(tmp_path, monkeypatch):
     cases = draw_cases(load_op("own"), 60, 0)
     drawn = [{case[name] for case in cases} for name in ("head", "dtype", "causal")]
     assert drawn == [{64, 128}, {"fp16", "bf16"}, {"true", "false"}]
+    assert {case["dtype"] for case in draw_cases(load_op("own"), 20, 0, cases[:1])} == {cases[0]["dtype"]}
 
 
 def test_copies_keep_shared_storage_and_rewriting_counts_as_a_change():

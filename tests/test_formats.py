@@ -79,6 +79,7 @@ def test_a_board_problem_runs_with_its_own_generator_and_checker(tmp_path, devic
     assert scores["submission"] == pytest.approx(statistics.geometric_mean(times), abs=1e-3)
     assert scores["idle"] is None
     assert "geometric mean" in " ".join(done.stdout.split()) and "they differ" in done.stdout
+    assert all("buffer's old contents" in each["message"] for each in run["results"] if each["impl"] == "adds")
     failure = [each for each in run["results"] if each["impl"] == "idle"][-1]
     (again,) = run_json(tmp_path, *shlex.split(failure["reproduce"])[1:], code=1)["results"]
     assert (again["op"], again["case"], again["status"]) == ("set/layer", failure["case"], "wrong")
@@ -176,9 +177,9 @@ def test_a_solutions_settings_do_not_reach_the_reference(tmp_path, device):
     settings = "(torch.get_float32_matmul_precision(), torch.backends.cudnn.benchmark)"
     model_problem(tmp_path / "problem.py", f"assert {settings} == ('highest', False); return x + 1")
     top = "torch.set_float32_matmul_precision('high')\ntorch.backends.cudnn.benchmark = True\n"
-    write(tmp_path / "solution.py", top + model("ModelNew", f"assert {settings} == ('high', True); return x + 1"))
-    run = run_json(tmp_path, "test", "problem.py", "--impl=solution.py", "--device", device, code=0)
-    assert [(each["op"], each["impl"]) for each in run["results"]] == [("problem.py", n) for n in ("Model", "solution")]
+    write(tmp_path / "new/problem.py", top + model("ModelNew", f"assert {settings} == ('high', True); return x + 1"))
+    run = run_json(tmp_path, "test", "problem.py", "--impl=new/problem.py", "--device", device, code=0)
+    assert [(each["op"], each["impl"]) for each in run["results"]] == [("problem.py", n) for n in ("Model", "problem")]
 
 
 @pytest.mark.gpu

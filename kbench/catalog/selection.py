@@ -269,7 +269,7 @@ def named_apart(chosen: list[Selection]) -> list[Selection]:
         if found := next((name for name, file in op.impls().items() if file == path), None):
             return found
         tails = ("/".join(path.with_suffix("").parts[-depth:]) for depth in range(1, len(path.parts) + 1))
-        others = [other.with_suffix("").as_posix() for other in paths[op.name] - {path}]
+        others = [other.with_suffix("").as_posix() for other in paths[op.name] - {path, op.path}]
         return next((tail for tail in tails if not any(other.endswith(f"/{tail}") for other in others)), str(path))
 
     return [

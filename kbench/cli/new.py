@@ -17,7 +17,7 @@ from kbench.cli import output
 from kbench.errors import UserError
 
 if TYPE_CHECKING:
-    from kbench.catalog.ops import Op
+    from kbench.catalog.op import Op
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _RUN_NAMES = ("latest", "baseline")
@@ -73,6 +73,8 @@ def _new_impl(op_name: str, name: str, lang: Language) -> Files:
     from kbench.catalog.ops import load_op
 
     op = load_op(op_name)
+    if op.kind != "own":
+        raise UserError(f"{op_name} is a problem in another format. Write its solution as that format has it.")
     _check_name("impl", name, (*_RUN_NAMES, *_MODULES))
     files = _starter(Path("impls", op.name, f"{name}.py"), "add" if _is_as_written(op) else "any", lang, op.inputs)
     _check_free(files)

@@ -38,7 +38,10 @@ class Format(StrEnum):
 
 
 Targets = Annotated[
-    list[str] | None, typer.Argument(metavar="TARGET", help="An op, a suite or an impl file.", show_default=False)
+    list[str] | None,
+    typer.Argument(
+        metavar="TARGET", help="An op, a suite, an impl file, or a GPU MODE or KernelBench problem.", show_default=False
+    ),
 ]
 Impls = Annotated[list[str] | None, typer.Option("--impl", metavar="NAME|FILE", help="Only this impl. Repeatable.")]
 ImplNames = Annotated[list[str] | None, typer.Option("--impl", metavar="NAME", help="Only this impl. Repeatable.")]
@@ -180,7 +183,9 @@ def tag(written: str | None) -> str | None:
     return written and encodable(written)
 
 
-def targets(written: list[str] | None) -> list[str]:
+def targets(written: list[str] | None, impls: list[str] | None) -> list[str]:
+    """With no target, an impl's file has to say which op it is for."""
+    written = written or [each for each in impls or [] if each.endswith(".py")]
     if not written:
         raise UserError("name an op, a suite or an impl file. `kbench list` shows what there is.")
     return written

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kbench.cli import options, output
+from kbench.cli.plot import check_plot
 from kbench.errors import UserError
 from kbench.records.schema import Run, Settings
 
@@ -40,13 +41,11 @@ def command(
     from kbench.runner.plan import check_method
     from kbench.runner.run import Order, start_run
 
-    selections = select(options.targets(targets), impl or [], case or [])
-    if plot and plot.suffix.lower() not in (".png", ".svg"):
-        raise UserError(f"--plot {plot}: the name must end in .png or .svg")
+    selections = select(options.targets(targets, impl), impl or [], case or [])
     if trace and plot and trace.absolute() == plot.absolute():
         raise UserError(f"--trace and --plot both name {plot}")
-    for flag, path in (("--trace", trace), ("--plot", plot)):
-        output.check_file(flag, path)
+    check_plot(plot)
+    output.check_file("--trace", trace)
     timeout_s = options.seconds("--timeout", timeout)
     settings = Settings(options.seed(seed), timeout_s=timeout_s, strict=strict, ncu=ncu, energy=energy)
     timing = options.method(method, cache, constant)

@@ -52,7 +52,8 @@ class Watcher:
         )
         if not self._bar:
             outcome = time_text(result.time_us) if result.time_us else result.status
-            self.notice(f"[{self._done}/{self._rows}] {result.op} {result.impl} {case_text(result.case)}: {outcome}")
+            row = f"{result.op} {result.impl} {case_text(result.case)}".rstrip()
+            self.notice(f"[{self._done}/{self._rows}] {row}: {outcome}")
 
 
 @contextlib.contextmanager

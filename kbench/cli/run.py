@@ -63,7 +63,7 @@ def command(
             raise UserError(f"{path} is a night. Finish it with `kbench nightly --resume`.")
         watch_and_report(lambda watcher: resume_any(run, path, device, watcher), report)
 
-    choose = partial(select_swept, options.targets(targets), impl or [], case or [], sweep or [])
+    choose = partial(select_swept, options.targets(targets, impl), impl or [], case or [], sweep or [])
     selections = choose()
     settings = Settings(options.seed(seed), seeds, processes, options.seconds("--timeout", timeout), strict)
     timing = options.method(method, cache, constant)
@@ -74,5 +74,5 @@ def command(
         from kbench.catalog.watched import Watched
         from kbench.cli.watch import watch_saves
 
-        watch_saves(order, Watched(options.targets(targets), choose), plot)
+        watch_saves(order, Watched(options.targets(targets, impl), choose), plot)
     watch_and_report(lambda watcher: start_any(order, selections, watcher), report)

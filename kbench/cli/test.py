@@ -52,7 +52,7 @@ def command(
     from kbench.runner.run import Order, start_run
     from kbench.runner.sanitizer import find_sanitizer
 
-    selections = select_swept(options.targets(targets), impl or [], case or [], sweep or [])
+    selections = select_swept(options.targets(targets, impl), impl or [], case or [], sweep or [])
     if sanitize:
         find_sanitizer()
     tool = sanitize.value if sanitize else None

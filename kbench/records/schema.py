@@ -106,6 +106,9 @@ class Result(Struct, kw_only=True):
     samples_us: list[float] = []
     processes: list[Process] = []
 
+    def __repr__(self) -> str:
+        return _brief(self, "op", "impl", "case", "status", "time_us", "spread_pct", "message", "findings")
+
 
 class Environment(Struct, frozen=True):
     device: str | None = None
@@ -285,6 +288,15 @@ class Run(Struct, kw_only=True):
     tallies: list[Tally] = []
     jobs: list[Job] = []
     results: list[Result]
+
+    def __repr__(self) -> str:
+        return _brief(self, "id", "kind", "tag", "complete", "results")
+
+
+def _brief(record: Struct, *names: str) -> str:
+    """A notebook prints what a call returns, and the samples alone would fill pages."""
+    shown = (f"{name}={value!r}" for name in names if (value := getattr(record, name)) not in (None, []))
+    return f"{type(record).__name__}({', '.join(shown)}, ...)"
 
 
 RowKey = tuple[str, str, frozenset[tuple[str, int | float | str]], Method | None]

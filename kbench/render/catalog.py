@@ -30,7 +30,7 @@ def op_text(op: Op, impls: Sequence[Impl], width: int) -> str:
     lines = paragraph(f"{op.name}: {op.description}".removesuffix(": "), width)
     if op.kind == "own":
         inputs = ", ".join(f"{name} (constant)" if name in op.constant else name for name in op.inputs)
-        lines += paragraph(f"custom_kernel gets {inputs}, then any output buffers, and returns the result.", width)
+        lines += paragraph(f"custom_kernel gets {inputs}, and then the op's output buffers if it has any.", width)
     lines += ["", "Impls", *described([(impl.name, about(impl)) for impl in impls], width)]
     if op.kind == "own" and op.params:
         lines += ["", "Parameters", *described([(name, _range(param)) for name, param in op.params.items()], width)]

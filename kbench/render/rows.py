@@ -119,6 +119,7 @@ def _table(run: Run, op: str, results: list[Result]) -> Table:
         ("one in brackets does less arithmetic than that", any(r.limit and r.limit.less_arithmetic for r in results)),
         ("limit is the share reached of what this card does at best with that much work", "limit" in header),
         ("error is the largest, over the reference's rms", "error" in header),
+        ("of limit is the share of the tolerance that was used", "of limit" in header),
     ]
     title = f"{op} on {run.environment.device or 'an unknown device'}" + (f" ({method_text(method)})" if timed else "")
     remarks = notes(results, timed, one_case=not any(result.case for result in results))
@@ -145,14 +146,14 @@ def _cells(result: Result, time_us: float | None, base_us: float | None, *, time
         return [*cells, limit_text(result), error, size_text(result.peak_memory_bytes)]
     used = accuracy.tolerance_used_pct if accuracy else None
     calls = str(accuracy.calls) if accuracy and result.status == "pass" else "-"
-    return [*cells, error, "-" if used is None else f"{figure(used)}%", calls]
+    return [*cells, error, "-" if used is None else f"{figure(used)}%" if used < 1e4 else ">9999%", calls]
 
 
 def notes(results: Sequence[Result], timed: bool, *, one_case: bool = False) -> list[Note]:
     """Failures first, then findings, then skips. What is said of several cases alike is said once."""
 
     def title(subject: str, code: str, group: Sequence[Result]) -> str:
-        if one_case:
+        if one_case or code == "derived-tolerance":
             return f"{subject}: {code}"
         cases = list(dict.fromkeys(case_label(result.case, result.role if timed else "") for result in group))
         return f"{subject}: {code} on {cases[0] if len(cases) == 1 else counted(len(cases), 'case')}"

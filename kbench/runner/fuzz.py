@@ -3,7 +3,7 @@
 import contextlib
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kbench.catalog.cases import Param, make_case, upper_bound
 from kbench.catalog.op import Op
@@ -13,14 +13,17 @@ from kbench.records.schema import Case, Result, case_text
 _SHRINK_ATTEMPTS = 60
 
 
-def draw_cases(op: Op, count: int, seed: int) -> list[Case]:
+def draw_cases(op: Op, count: int, seed: int, picked: Sequence[Case] = ()) -> list[Case]:
+    """A parameter that takes words keeps to those of the picked cases."""
     rng = random.Random(f"{seed} {op.name}")
     drawn: dict[str, Case] = {}
     # A small range can run out of new cases.
     for _ in range(20 * count):
         case: Case = {}
         for name, param in op.params.items():
-            if param.choices or param.takes_words:
+            if param.takes_words and picked:
+                case[name] = rng.choice(picked)[name]
+            elif param.choices or param.takes_words:
                 listed = [each[name] for each in (*op.test, *op.cpu, *op.benchmark)]
                 fitting = [
                     each for each in param.choices if param.takes_words or float(each) <= upper_bound(param, case)

@@ -32,6 +32,8 @@ def gpu_lock(uuid: str | None, *, timing: bool, notice: Callable[[str], None]) -
             fcntl.flock(descriptor, mode)
         yield
     finally:
+        # A child that the caller forked meanwhile shares the lock, and closing alone would leave it held.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
 
 

@@ -23,6 +23,8 @@ class Task:
     op: Op
     impl: Impl
     job: Job
+    # Its cases were named, and are not simply the op's.
+    picked: bool = False
 
 
 def check_method(method: Method, selections: Sequence[Selection]) -> None:
@@ -50,7 +52,7 @@ def plan(selections: Sequence[Selection], method: Method, *, on_gpu: bool) -> li
             file = str(impl.path.relative_to(BUILTIN_ROOT)) if builtin else shown(impl.path)
             job = Job(op.name, impl.name, file, builtin, definition, impl_hash(impl.path), own_method)
             job.problem = None if op.kind == "own" else op.target
-            job = tasks.setdefault((op.name, impl.name), Task(op, impl, job)).job
+            job = tasks.setdefault((op.name, impl.name), Task(op, impl, job, bool(selection.picks))).job
             job.cases = distinct([*job.cases, *resolve_picks(selection, on_gpu=on_gpu)])
             job.tests = job.tests if selection.picks else distinct(op.test)
     ops = list(dict.fromkeys(op for op, _ in tasks))

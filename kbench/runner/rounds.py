@@ -25,7 +25,7 @@ from kbench.runner.lock import gpu_lock, is_timing
 from kbench.runner.logs import Log
 from kbench.runner.measure import Measurer, Site
 from kbench.runner.plan import Task, check_method, plan, source
-from kbench.runner.run import Observer, Order, describe, finish, new_run, open_log
+from kbench.runner.run import NO_GPU, Observer, Order, describe, finish, new_run, open_log
 from kbench.runner.server import fork_server
 from kbench.runner.spares import Spares, can_use_spares
 from kbench.runner.versions import JobKey, job_key
@@ -55,7 +55,7 @@ def open_rounds(order: Order, watched: Watched, notice: Callable[[str], None]) -
         # The ops are left to the rounds, since a broken one must not end the watch.
         environment = describe(launcher, order.device)
         if environment.uuid is None and order.device == "auto":
-            notice("No GPU found: running the CPU-sized cases on a host clock. See `kbench doctor`.")
+            notice(NO_GPU)
         with gpu_lock(environment.uuid, timing=True, notice=notice):
             limits = card_limits(launcher, environment, order.method, notice)
         site = Site(launcher, environment, order.settings, order.device, order.kind, limits, order.out, hurried=True)

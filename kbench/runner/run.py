@@ -32,6 +32,8 @@ from kbench.runner.sanitizer import sanitizer
 from kbench.runner.server import fork_server
 from kbench.runner.worker import Launcher, Worker
 
+NO_GPU = "No GPU found: running the CPU-sized cases on the CPU. See `kbench doctor`."
+
 
 class Observer(Protocol):
     def notice(self, text: str) -> None: ...
@@ -127,7 +129,7 @@ def open_site(order: Order, ops: Iterable[Op], observer: Observer) -> Iterator[S
                 raise UserError("--sanitize needs a GPU, and none is in use. See `kbench doctor`.")
             launcher = stack.enter_context(sanitizer(order.settings.sanitizer))
         if environment.uuid is None and order.device == "auto":
-            observer.notice("No GPU found: running the CPU-sized cases on a host clock. See `kbench doctor`.")
+            observer.notice(NO_GPU)
         with gpu_lock(environment.uuid, timing=order.kind != "test", notice=observer.notice):
             try:
                 tabled = order.kind not in ("test", "compare")
@@ -216,5 +218,6 @@ def _results(run: Run, measurer: Measurer, observer: Observer, fuzz: int) -> Ite
     yield from run_job(measurer, run.kind, own(), announce)
     if fuzz and measurer.crew.loaded and not any(result.status == "timeout" for result in own() if failed(result)):
         seen = [result.case for result in own() if not failed(result)]
-        cases = [case for case in draw_cases(measurer.task.op, fuzz, run.settings.seed) if case not in seen]
+        drawn = draw_cases(measurer.task.op, fuzz, run.settings.seed, job.cases if measurer.task.picked else [])
+        cases = [case for case in drawn if case not in seen]
         yield from fuzz_job(measurer, cases, announce)

@@ -75,7 +75,7 @@ class Bench:
     def require_support(self) -> None:
         if self.rig.supports:
             with self.rig.pulse.in_impl(), self.rig.guard.impl_state():
-                supported = self.rig.supports(dict(self.case))
+                supported = self.rig.supports(self.rig.op.arguments(self.case))
             if not supported:
                 raise Rejected("skipped", "its supports_case() declines this case")
 
@@ -197,15 +197,23 @@ class Bench:
         earlier = f" The {call.number - 1} before it passed." if call.number > 2 else ""
         earlier = " The first call passed." if call.number == 2 else earlier
         try:
-            on_zeros, on_poison = (
-                not self.verdict(self.plain_call(call.draw, self.hand_out(call.draw, fill))).problem
-                for fill in (lambda _: 0, call.fill)
-            )
+            zeroed = self._on_zeros(call.draw)
+            on_zeros = zeroed and not self.verdict(self.plain_call(call.draw, zeroed)).problem
+            del zeroed
+            on_poison = not self.verdict(self.plain_call(call.draw, self.hand_out(call.draw, call.fill))).problem
         except Exception:  # The wrong answer stands, whatever the impl does when it is asked again.
             return earlier
-        if on_zeros and not on_poison and len(call.data) > len(self._names):
+        if on_zeros and not on_poison:
             return " It is right when the output buffer starts as zeros, so it depends on the buffer's old contents."
         return earlier + (" A later call on the same inputs was right." if on_poison else "")
+
+    def _on_zeros(self, draw: Draw) -> Data | None:
+        """The draw with its output buffers zeroed, if it has any. In a board's data they are what is all NaN."""
+        data = self.hand_out(draw, lambda _: 0)
+        unwritten = [each for each in nested.tensors(data) if each.is_floating_point() and each.isnan().all()]
+        for each in unwritten:
+            each.detach().zero_()
+        return data if unwritten or data[len(self._names) :] else None
 
     def _wait_for_late_work(self, call: Call) -> None:
         """A thread that is still at work leaves an output that only looks wrong."""

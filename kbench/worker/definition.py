@@ -36,6 +36,9 @@ class OwnOp:
         self.has_exact_inputs = hasattr(module, "generate_exact")
         self._derives = not (hasattr(module, "tolerance") or hasattr(module, "check"))
         self.notes = [tolerance.DERIVED] if self._derives else []
+        self._factor = getattr(module, "TOLERANCE_FACTOR", 1)
+        if not isinstance(self._factor, int | float) or not self._factor > 0:
+            raise fault(source, "TOLERANCE_FACTOR must be a number above 0")
         self._dtypes: dict[str, list[torch.dtype]] = {}
         self._usual: dict[str, list[tolerance.Usual]] = {}
 
@@ -52,20 +55,23 @@ class OwnOp:
     def before_call(self, draw: Draw) -> None:
         pass
 
+    def arguments(self, case: Case) -> dict[str, Any]:
+        return {name: _argument(name, written) for name, written in case.items()}
+
     def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data:
         function, names = "generate_exact" if exact else "generate", self.source.inputs
-        if _takes_rng(getattr(self._module, function)):
-            data = self._call(function, **_arguments(case), rng=rng)
+        if _takes(getattr(self._module, function), "rng"):
+            data = self._call(function, **self.arguments(case), rng=rng)
         else:
             seed_everything(rng.initial_seed())
             with rng.device:
-                data = self._call(function, **_arguments(case))
+                data = self._call(function, **self.arguments(case))
         data = (data,) if isinstance(data, Tensor) else data
         if not isinstance(data, tuple | list) or len(data) < len(names):
             raise fault(self.source, f"{function} must return a tuple: {', '.join(names)}, then any output buffers")
         if not all(isinstance(item, Tensor) for item in data[len(names) :]):
-            cause = f"what {function} returns after {names[-1]} is no output buffer. Add it to `inputs` in cases.toml"
-            raise fault(self.source, cause)
+            cause = f"{function} returns more than {', '.join(names)}, and the rest are not output buffers"
+            raise fault(self.source, f"{cause}. Each input needs an argument of reference() that has no default")
         if any(item.device.type != rng.device.type for item in nested.tensors(data)):
             raise fault(self.source, f"{function} must make its tensors on rng.device")
         return tuple(data)
@@ -78,7 +84,8 @@ class OwnOp:
         if self._derives and not draw.exact:
             own = self._in_own_dtypes(draw.data, exact)
             rows = zip(values, own, self._output_dtypes(draw, exact, own), self._typical(draw, values), strict=True)
-            return Reference(exact, [tolerance.derived(*row) for row in rows])
+            parts = [tolerance.derived(*row, self._factor) for row in rows]
+            return Reference(exact, parts, near_miss=tolerance.NEAR_MISS)
         checks = hasattr(self._module, "check") and not draw.exact
         allowed = getattr(self._module, "EXACT_TOLERANCE", 0.0)
         limits = self._limits(allowed if draw.exact or checks else self._call("tolerance", *inputs), values)
@@ -87,7 +94,11 @@ class OwnOp:
         return Reference(exact, parts, functools.partial(self._check, plain, inputs)) if checks else plain
 
     def work(self, case: Case) -> tuple[int | None, int | None]:
-        counts = self._call("work", **_arguments(case)) if hasattr(self._module, "work") else {}
+        if not hasattr(self._module, "work"):
+            return None, None
+        with own_code(self.source):
+            work = self._module.work
+            counts = work(**{name: value for name, value in self.arguments(case).items() if _takes(work, name)})
         valid = isinstance(counts, dict) and all(isinstance(count, int | float) for count in counts.values())
         if not valid or not set(counts) <= {"bytes", "flops"}:
             raise fault(self.source, 'work must return {"bytes": ..., "flops": ...}, or one of the two')
@@ -199,19 +210,16 @@ class OwnOp:
             return getattr(self._module, function)(*args, **kwargs)
 
 
-def _arguments(case: Case) -> dict[str, Any]:
-    def value(name: str, written: int | float | str) -> Any:
-        if is_dtype_name(name) and isinstance(written, str):
-            return getattr(torch, DTYPES[written])
-        return {"true": True, "false": False}.get(written, written) if isinstance(written, str) else written
-
-    return {name: value(name, written) for name, written in case.items()}
+def _argument(name: str, written: int | float | str) -> Any:
+    if is_dtype_name(name) and isinstance(written, str):
+        return getattr(torch, DTYPES[written])
+    return {"true": True, "false": False}.get(written, written) if isinstance(written, str) else written
 
 
 @functools.cache
-def _takes_rng(function: Any) -> bool:
+def _takes(function: Any, name: str) -> bool:
     return any(
-        each.name == "rng" or each.kind == each.VAR_KEYWORD for each in inspect.signature(function).parameters.values()
+        each.name == name or each.kind == each.VAR_KEYWORD for each in inspect.signature(function).parameters.values()
     )
 
 

@@ -54,12 +54,15 @@ class BoardProblem:
     def before_call(self, draw: Draw) -> None:
         pass
 
+    def arguments(self, case: Case) -> dict[str, Any]:
+        lists = {name: json.loads(each) for name, each in case.items() if isinstance(each, str) and each[:1] == "["}
+        return {**case, **lists}
+
     def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data:
         seed_everything(rng.initial_seed())
         seed = {"seed": rng.initial_seed() % _SEEDS} if self.source.seeded else {}
         with own_code(self.source), _empty_is_nan():
-            arguments = {name: json.loads(each) if str(each).startswith("[") else each for name, each in case.items()}  # type: ignore[arg-type]
-            return (self._reference.generate_input(**arguments, **seed),)
+            return (self._reference.generate_input(**self.arguments(case), **seed),)
 
     def answer(self, draw: Draw) -> "_Checker":
         return _Checker(self.source, self._reference, draw.data[0])

@@ -59,7 +59,7 @@ class ModelProblem:
         self._seed, self._target = seed, device.target
         with own_code(self.source), device.own_memory():
             seed_everything(seed)
-            self._arguments = self._module.get_init_inputs()
+            self._init_inputs = self._module.get_init_inputs()
             self._model = self._construct(self._module.Model, device.home)
 
     def kernel(self, module: types.ModuleType, path: Path) -> Kernel:
@@ -71,6 +71,9 @@ class ModelProblem:
 
     def before_call(self, draw: Draw) -> None:
         seed_everything(draw.seed)
+
+    def arguments(self, case: Case) -> dict[str, Any]:
+        return {}
 
     def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data:
         seed_everything(rng.initial_seed())
@@ -95,7 +98,7 @@ class ModelProblem:
 
     def _construct(self, kind: Callable[..., Any], device: torch.device) -> Any:
         """Weights match through the seed alone, so they are drawn on the CPU, as KernelBench draws them."""
-        arguments = nested.mapped(self._arguments, lambda tensor: tensor.to(device, copy=True))
+        arguments = nested.mapped(self._init_inputs, lambda tensor: tensor.to(device, copy=True))
         seed_everything(self._seed)
         model = kind(*arguments)
         return model.to(device) if isinstance(model, torch.nn.Module) else model

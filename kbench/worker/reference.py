@@ -12,6 +12,8 @@ from kbench.worker import nested
 from kbench.worker.contract import Fill, Outcome, Verdict
 from kbench.worker.judge import Expected, judge
 
+_NEAR_PCT = 500
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -20,6 +22,8 @@ class Reference:
     parts: list[Expected]
     # An op's own checker. It says what is wrong, and the limits are then not used.
     check: Callable[[Outcome], str | None] | None = None
+    # What to say of an output that is only just off.
+    near_miss: str | None = None
 
     def ideal(self) -> Outcome:
         outcome: Outcome = nested.replaced(self.exact, (part.values.to(part.dtype) for part in self.parts))
@@ -34,7 +38,9 @@ class Reference:
             held = fill(part.dtype) if fill and name.startswith("result") else None
             verdict = judge(given[name], part, held, explain=explain, values=self.check is None)
             if verdict.problem:
-                return verdict if name == "result" else replace(verdict, problem=f"{name}: {verdict.problem}")
+                used = verdict.accuracy and verdict.accuracy.tolerance_used_pct
+                hint = f". {self.near_miss}" if self.near_miss and used and used < _NEAR_PCT else ""
+                return replace(verdict, problem=f"{name}: ".removeprefix("result: ") + verdict.problem + hint)
             verdicts.append(verdict)
         worst = worst_accuracy([verdict.accuracy for verdict in verdicts if verdict.accuracy])
         accuracy = Accuracy(1, worst.max_abs_error, worst.max_rel_error, worst.tolerance_used_pct)

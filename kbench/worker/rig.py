@@ -15,7 +15,7 @@ import torch
 from kbench.errors import UserError
 from kbench.machine import memory
 from kbench.protocol import Load, Loaded, Prepare, Pulse
-from kbench.records.schema import Case, Finding, Method
+from kbench.records.schema import Finding, Method
 from kbench.worker.builds import isolate_builds
 from kbench.worker.contract import Definition, Kernel
 from kbench.worker.devices import Device, Gpu, Host, SanitizedGpu
@@ -29,7 +29,7 @@ from kbench.worker.revision import follow_revision
 class Rig:
     op: Definition
     kernel: Kernel
-    supports: Callable[[Case], Any] | None
+    supports: Callable[[dict[str, Any]], Any] | None
     folder: Path
     device: Device
     guard: Guard

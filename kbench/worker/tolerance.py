@@ -21,10 +21,10 @@ _BF16_ROUNDOFF = 2.0**-8
 FEW_ELEMENTS = 1024
 SAMPLE_DRAWS = 8
 
-DERIVED = Finding(
-    "derived-tolerance",
-    f"op.py states no tolerance, so the limit is {_TIMES_OWN_ERROR} times the error that its reference makes in the "
-    "inputs' own dtypes, against float64, and a margin for the order of addition. Define tolerance() to set your own.",
+DERIVED = Finding("derived-tolerance", "from the reference's own error against float64.")
+NEAR_MISS = (
+    "The tolerance is derived, and this is close to it: the impl may only round more often than the reference. "
+    "If that is fine, raise TOLERANCE_FACTOR in op.py"
 )
 
 
@@ -42,7 +42,7 @@ def usual(exact: Sequence[Tensor], own: Sequence[Tensor]) -> Usual:
     return Usual(rms, max(_relative_error(wide, narrow, _scale(as_real(wide), rms)) for wide, narrow in pairs))
 
 
-def derived(exact: Tensor, own: Tensor, dtype: torch.dtype, typical: Usual) -> Expected:
+def derived(exact: Tensor, own: Tensor, dtype: torch.dtype, typical: Usual, factor: float) -> Expected:
     if not (dtype.is_floating_point or dtype.is_complex) or not exact.numel():
         return Expected(exact, 0.0, dtype)
     scale, kind = _scale(as_real(exact), typical.rms), torch.finfo(dtype)
@@ -50,10 +50,10 @@ def derived(exact: Tensor, own: Tensor, dtype: torch.dtype, typical: Usual) -> E
     smallest_step = kind.smallest_normal * kind.eps
     if kind.bits == 8:
         # Several roundings of so coarse a format would pass anything. It allows a tie that falls the other way.
-        return Expected(exact, _BF16_ROUNDOFF * scale + smallest_step, dtype, kind.eps)
+        return Expected(exact, factor * (_BF16_ROUNDOFF * scale + smallest_step), dtype, factor * kind.eps)
     error = max(_relative_error(exact, own, scale), typical.error, kind.eps / 2)
     share = _TIMES_OWN_ERROR * error + _ACCUMULATOR_ROUNDOFFS * min(kind.eps, torch.finfo(torch.float32).eps) / 2
-    return Expected(exact, share * scale + smallest_step, dtype, share)
+    return Expected(exact, factor * (share * scale + smallest_step), dtype, factor * share)
 
 
 @contextlib.contextmanager
