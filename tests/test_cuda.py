@@ -21,13 +21,20 @@ BUILDS = [
     ("conv2d/_spectral_product.cu", "sm_90a", "STEPS=8 WGMMA=1"),
     ("conv2d/_spectral_product.cu", "sm_80", "STEPS=8 WGMMA=0"),
     ("conv2d/_spectral_product.cu", "sm_120", "STEPS=1 WGMMA=0"),
+    ("grayscale/four_pixels.cu", "sm_90a", "THREADS=256"),
     ("histogram/cub_cooperative.cu", "sm_90a", ""),
     ("histogram/lane_counters.cu", "sm_90a", "THREADS=1024 INDEX=unsigned"),
     ("histogram/lane_counters.cu", "sm_75", "THREADS=1024 INDEX=size_t"),
+    ("prefixsum/look_back.cu", "sm_90a", "THREADS=128 ROWS=24 SPACING=16"),
+    ("prefixsum/look_back.cu", "sm_75", "THREADS=256 ROWS=8 SPACING=16"),
+    ("sort/onesweep.cu", "sm_90a", "THREADS=512 ITEMS=32 WINDOW=4 WIDE=1"),
+    ("sort/onesweep.cu", "sm_75", "THREADS=256 ITEMS=16 WINDOW=8 WIDE=0"),
     ("vectorsum/collector.cu", "sm_90a", "THREADS=512 INDEX=unsigned"),
     ("vectorsum/collector.cu", "sm_75", "THREADS=512 INDEX=size_t"),
 ]
 LIBRARIES = ["histogram/cub.cu", "vectorsum/cub.cu"]
+# Each takes 10 s to compile, which is left to the machines that can run them.
+SLOW_LIBRARIES = ["prefixsum/cub.cu", "sort/cub.cu"]
 
 
 @pytest.fixture
@@ -37,7 +44,8 @@ def cache(tmp_path, monkeypatch):
 
 
 def test_the_built_in_sources_compile_for_hopper_and_other_cards(cache):
-    assert set(ROOT.glob("impls/*/*.cu")) == {ROOT / "impls" / name for name in [*(b[0] for b in BUILDS), *LIBRARIES]}
+    listed = [*(name for name, *_ in BUILDS), *LIBRARIES, *SLOW_LIBRARIES]
+    assert set(ROOT.glob("impls/*/*.cu")) == {ROOT / "impls" / name for name in listed}
     for name, arch, defines in BUILDS:
         assert build_cubin(ROOT / "impls" / name, arch, [f"-D{each}" for each in defines.split()]).startswith(
             b"\x7fELF"
@@ -45,7 +53,7 @@ def test_the_built_in_sources_compile_for_hopper_and_other_cards(cache):
 
 
 @needs_nvcc
-@pytest.mark.parametrize("name", LIBRARIES)
+@pytest.mark.parametrize("name", [*LIBRARIES, *(pytest.param(name, marks=pytest.mark.gpu) for name in SLOW_LIBRARIES)])
 def test_the_cub_baselines_compile_for_hopper(name):
     with build_library(ROOT / "impls" / name, "sm_90a") as path:
         assert path.read_bytes().startswith(b"\x7fELF")

@@ -141,7 +141,7 @@ def test_grayscale_of_images_that_start_and_end_anywhere(device):
 def test_scans_of_inputs_that_start_and_end_anywhere(device, monkeypatch, large):
     monkeypatch.setattr(look_back, "LARGE_FROM", 0 if large else 1 << 40)
     # The last has more tiles than one look back takes in.
-    for x_start, out_start, size in [(0, 0, 1), (1, 0, 20_000), (0, 2, 16_384), (0, 0, 50_003 if large else 160_003)]:
+    for x_start, out_start, size in [(0, 0, 1), (1, 0, 20_000), (0, 2, 24_576), (0, 0, 50_003 if large else 320_003)]:
         x = small_integers(x_start + size, device)[x_start:]
         assert torch.equal(fenced_call(look_back, x, size, out_start), x.cumsum(0))
 
@@ -163,26 +163,37 @@ def any_bits(size, device, low=-(2**31), high=2**31):
     return torch.randint(low, high, [size + 1], device=device).int().view(torch.float32)[1:]
 
 
-@pytest.mark.parametrize(("singly", "large", "wide"), [(True, True, False), (False, False, True)])
-def test_sorts_of_any_values(device, monkeypatch, singly, large, wide):
-    # The emulator's lanes take their turns out of order, so ranking singly leaves it tiles to mend.
-    monkeypatch.setattr(onesweep, "RANKS_SINGLY", {torch.cuda.get_device_properties().major} if singly else ())
-    monkeypatch.setattr(onesweep, "LARGE_FROM", 0 if large else 1 << 40)
+@pytest.mark.parametrize(("tile", "wide"), list(zip(onesweep.TILES.values(), [False, True, False], strict=True)))
+def test_sorts_of_any_values_with_every_tile(device, monkeypatch, tile, wide):
+    if tile.shared_bytes(torch.int64) > torch.cuda.get_device_properties().shared_memory_per_block_optin:
+        pytest.skip("needs more shared memory")
+    monkeypatch.setattr(onesweep, "TILES", {0: tile})
     monkeypatch.setattr(onesweep, "WIDE_FROM", 0 if wide else 1 << 40)
-    x = any_bits(17_003 if large else 7003, device)
+    # More tiles than one look back takes in, and on a card more than run at once.
+    tiles = 700 if device == "cuda" else tile.window + 1
+    x = any_bits(tiles * tile.threads * tile.items + 619, device)
     x[:7] = x.new_tensor([0.0, -0.0, torch.inf, -torch.inf, torch.nan, -torch.nan, 1e-45])
     x[4000:6000] = 1.5
     check_sort(x)
-    check_sort(x[:1])
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_a_card_with_little_shared_memory_sorts_in_smaller_tiles(device, monkeypatch):
+    largest, *_, smallest = onesweep.TILES.values()
+    monkeypatch.setattr(onesweep, "TILES", {1: largest, 0: smallest})
+    card = emulator.Card(shared_memory_per_block_optin=64 << 10)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda *_: card)
+    load, threads = onesweep.load_kernel, set()
+    monkeypatch.setattr(onesweep, "load_kernel", lambda *args: threads.add(args[2]["THREADS"]) or load(*args))
+    check_sort(any_bits(1, device))
+    assert threads == {smallest.threads}
 
 
 @pytest.mark.parametrize("span", [256, 257])
 def test_sorts_on_either_side_of_the_range_that_three_passes_cover(device, monkeypatch, span):
-    monkeypatch.setattr(onesweep, "RANKS_SINGLY", {torch.cuda.get_device_properties().major})
-    monkeypatch.setattr(onesweep, "LARGE_FROM", 0)
     # Keys are these bits plus 1, modulo 2^16. The third digit wraps around within the range.
     low = 0x45C30000 - 1
-    x = any_bits(8195, device, low, low + (span << 16))
+    x = any_bits(4099, device, low, low + (span << 16))
     x.view(torch.int32)[:2] = torch.tensor([low + (span << 16) - 1, low])
     check_sort(x)
 
@@ -207,9 +218,19 @@ def test_long_scans_and_sorts_are_right_in_a_graph_and_on_two_streams_at_once():
             assert torch.equal(out, x.sort().values if impl is onesweep else x.cumsum(0))
 
 
+# On an H100 these take each of its tiles in turn, and the first two give an SM more than one.
+PRODUCTS = [(2808, 2808, 200), (2064, 2576, 1040), (1030, 1000, 200), (8, 8, 8)]
+
+
+def test_a_product_takes_the_largest_tile_that_keeps_the_sms_busy():
+    from impls.matmul import tiled
+
+    assert [tiled.choose_tile(tiled.HOPPER_TILES, m, n, 132) for m, n, _ in PRODUCTS] == tiled.HOPPER_TILES
+
+
 @gpu
 @pytest.mark.parametrize("start", [0, 1])
-@pytest.mark.parametrize("shape", [(2064, 2576, 1040), (1288, 1160, 72), (1030, 1000, 200), (8, 8, 8), (1500, 1501, 3)])
+@pytest.mark.parametrize("shape", [*PRODUCTS, (1288, 1160, 72), (1500, 1501, 3)])
 def test_products_with_every_tile_of_matrices_that_start_anywhere(shape, start):
     from impls.matmul import tiled
 

@@ -20,7 +20,10 @@ class Tile(NamedTuple):
 
 
 # A larger tile loads fewer bytes for each product, but leaves SMs idle on a small output. The largest comes first.
-HOPPER_TILES = [Tile(128, 256, 64, 8, 3), Tile(128, 128, 64, 8, 5), Tile(64, 128, 64, 4, 6), Tile(64, 32, 128, 4, 4)]
+WIDE, SQUARE = Tile(128, 256, 64, 8, 3), Tile(128, 128, 64, 4, 5)
+HOPPER_TILES = [WIDE, SQUARE, Tile(64, 128, 64, 4, 6), Tile(64, 32, 128, 4, 4)]
+# A wide tile does the work of two square ones in the time of this many.
+WIDE_COST = 1.93
 # These fit the 64 KiB of shared memory that any card with tensor cores has.
 OTHER_TILES = [Tile(128, 128, 32, 4, 3), Tile(64, 64, 32, 4, 3)]
 # Tiles that run together cover this many rows of tiles, and so share most of their inputs in L2.
@@ -90,20 +93,28 @@ def multiply_persistently(
         out.store([top, left], total.to(tl.float16))
 
 
-def _count(tile: Tile, out: Tensor) -> int:
-    return int(triton.cdiv(out.shape[0], tile.rows) * triton.cdiv(out.shape[1], tile.columns))
+def _count(tile: Tile, m: int, n: int) -> int:
+    return int(triton.cdiv(m, tile.rows) * triton.cdiv(n, tile.columns))
+
+
+def choose_tile(tiles: list[Tile], m: int, n: int, sms: int) -> Tile:
+    """The largest that gives two thirds of the SMs work, unless its last wave wastes more than its size saves."""
+    tile = next((each for each in tiles if 3 * _count(each, m, n) >= 2 * sms), tiles[-1])
+    # An SM takes one tile at a time, so a last wave that is part empty lasts as long as a full one.
+    wide_waves, square_waves = (triton.cdiv(_count(each, m, n), sms) for each in (WIDE, SQUARE))
+    return SQUARE if tile == WIDE and square_waves < WIDE_COST * wide_waves else tile
 
 
 def by_pointers(a: Tensor, b: Tensor, out: Tensor, tile: Tile) -> None:
     sizes = (*out.shape, len(b), tile.rows, tile.columns, tile.depth, GROUP)
-    multiply[(_count(tile, out),)](a, b, out, *sizes, num_warps=tile.warps, num_stages=tile.stages)
+    multiply[(_count(tile, *out.shape),)](a, b, out, *sizes, num_warps=tile.warps, num_stages=tile.stages)
 
 
 def by_copy_engine(a: Tensor, b: Tensor, out: Tensor, tile: Tile, programs: int) -> None:
     blocks = [tile.rows, tile.depth], [tile.depth, tile.columns], [tile.rows, tile.columns]
     matrices = map(TensorDescriptor.from_tensor, (a, b, out), blocks)
     sizes = (*out.shape, len(b), tile.rows, tile.columns, tile.depth, GROUP)
-    grid = (min(programs, _count(tile, out)),)
+    grid = (min(programs, _count(tile, *out.shape)),)
     multiply_persistently[grid](*matrices, *sizes, num_warps=tile.warps, num_stages=tile.stages)
 
 
@@ -114,9 +125,9 @@ def custom_kernel(data: tuple[Tensor, Tensor, Tensor]) -> Tensor:
     # The copy engine takes only rows that start on 16 bytes.
     aligned = all(each.data_ptr() % 16 == 0 and each.stride(0) % 8 == 0 and each.stride(1) == 1 for each in matrices)
     hopper = aligned and card is not None and card.major == 9
-    tiles = HOPPER_TILES if hopper else OTHER_TILES
-    tile = next((each for each in tiles if 3 * _count(each, out) >= 2 * sms), tiles[-1])
-    if hopper and tile.rows > 64:
+    tile = choose_tile(HOPPER_TILES if hopper else OTHER_TILES, len(a), b.shape[1], sms)
+    # Smaller tiles are done before the copy engine has made up for its slower start.
+    if tile in (WIDE, SQUARE):
         by_copy_engine(a, b, out, tile, sms)
     else:
         by_pointers(a, b, out, tile)

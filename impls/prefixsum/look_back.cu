@@ -37,7 +37,6 @@ __device__ __forceinline__ float look_back(Word* status, float own) {
     Word word = 0;
     unsigned needed;
     do {
-      if (PAUSE_NS) __nanosleep(PAUSE_NS);
       if (word < kOwnSum) word = other < 0 ? kRunningTotal : peek(status + other * SPACING);
       totals = __ballot_sync(~0u, word >= kRunningTotal);
       // The lanes up to the first with a running total, or all.
@@ -62,7 +61,8 @@ __device__ __forceinline__ void scan_tile(const float* __restrict__ x, int count
   for (int row = 0; row < ROWS; ++row) {
     const int at = first + row * kRow;
     const auto value = [&](int i) { return at + i < count ? x[at + i] : 0.0f; };
-    units[row] = Whole ? LOAD(reinterpret_cast<const float4*>(x + at)) : float4{value(0), value(1), value(2), value(3)};
+    units[row] = Whole ? __ldg(reinterpret_cast<const float4*>(x + at))
+                       : float4{value(0), value(1), value(2), value(3)};
   }
 
   float carry = 0;
@@ -91,7 +91,7 @@ __device__ __forceinline__ void scan_tile(const float* __restrict__ x, int count
     const int at = first + row * kRow;
     const float sums[] = {start + units[row].x, start + units[row].y, start + units[row].z, start + units[row].w};
     if (Whole) {
-      STORE(reinterpret_cast<float4*>(out + at), float4{sums[0], sums[1], sums[2], sums[3]});
+      *reinterpret_cast<float4*>(out + at) = float4{sums[0], sums[1], sums[2], sums[3]};
     } else {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -102,7 +102,8 @@ __device__ __forceinline__ void scan_tile(const float* __restrict__ x, int count
 }
 
 // `status` has SPACING words for each block, all 0. A single block needs none.
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+// With four blocks on an SM, some load or store while others wait.
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
     scan(const float* __restrict__ x, size_t size, Word* status, float* __restrict__ out) {
   const size_t start = static_cast<size_t>(blockIdx.x) * kTile;
   const int count = size - start < kTile ? size - start : kTile;

@@ -8,3 +8,11 @@ __device__ __forceinline__ unsigned agreeing(unsigned value, int bit) {
                : "=r"(lanes) : "r"(value), "r"(1u << bit));
   return lanes;
 }
+
+// The lanes whose digit is the same as this lane's. __match_any_sync slows down with each distinct value in the warp.
+__device__ __forceinline__ unsigned peers(unsigned own) {
+  unsigned lanes = ~0u;
+#pragma unroll
+  for (int bit = 0; bit < 8; ++bit) lanes &= agreeing(own, bit);
+  return lanes;
+}

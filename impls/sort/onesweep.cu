@@ -11,13 +11,14 @@ using Index = unsigned;
 #endif
 
 constexpr int kBins = 256, kDigits = 4;
+constexpr int kSurveyThreads = 512;
 constexpr int kWarps = THREADS / 32;
 constexpr int kTile = THREADS * ITEMS;
 // The survey is each digit's counts, then the largest key, and then the complement of the smallest.
 constexpr int kLargest = kDigits * kBins, kSmallest = kLargest + 1;
 // A status word is 0 at first, then the tile's own count plus 1, and then this bit and where the next such key goes.
 constexpr Index kPlaced = ~(~Index{0} >> 1);
-static_assert(THREADS >= kBins && ITEMS % BATCH == 0);
+static_assert(THREADS >= kBins);
 
 // As integers, keys are in the order of their values. The shift takes -inf to 0, and so wraps the NaNs with a sign bit
 // around to the end, where torch puts all NaNs.
@@ -33,12 +34,11 @@ __device__ __forceinline__ unsigned digit(unsigned key, int pass) {
 }
 
 // `survey` starts as zeros. This also clears the first pass's status words.
-extern "C" __global__ void __launch_bounds__(SURVEY_THREADS)
+extern "C" __global__ void __launch_bounds__(kSurveyThreads)
     count_digits(const unsigned* __restrict__ x, size_t size, Index* survey, Index* status, size_t words) {
-  constexpr int kInFlight = 16, kStep = kInFlight * SURVEY_THREADS;
-  // Neighbouring lanes count in different copies, and so in different banks.
-  __shared__ unsigned counts[kDigits * kBins][COPIES], ends[2];
-  for (int i = threadIdx.x; i < kDigits * kBins * COPIES; i += SURVEY_THREADS) counts[i / COPIES][i % COPIES] = 0;
+  constexpr int kInFlight = 16, kStep = kInFlight * kSurveyThreads;
+  __shared__ unsigned counts[kDigits * kBins], ends[2];
+  for (int bin = threadIdx.x; bin < kDigits * kBins; bin += kSurveyThreads) counts[bin] = 0;
   if (threadIdx.x < 2) ends[threadIdx.x] = 0;
   __syncthreads();
 
@@ -47,9 +47,9 @@ extern "C" __global__ void __launch_bounds__(SURVEY_THREADS)
     const unsigned key = to_key(bits);
     largest = max(largest, key), smallest = min(smallest, key);
 #pragma unroll
-    for (int i = 0; i < kDigits; ++i) atomicAdd(&counts[i * kBins + digit(key, i)][threadIdx.x % COPIES], 1u);
+    for (int i = 0; i < kDigits; ++i) atomicAdd(&counts[i * kBins + digit(key, i)], 1u);
   };
-  const size_t thread = size_t{blockIdx.x} * SURVEY_THREADS + threadIdx.x, threads = size_t{gridDim.x} * SURVEY_THREADS;
+  const size_t thread = size_t{blockIdx.x} * kSurveyThreads + threadIdx.x, threads = size_t{gridDim.x} * kSurveyThreads;
   // From the end, so that L2 is left with the keys that the first pass starts on.
   const size_t steps = size / kStep;
   for (size_t i = steps * kStep + thread; i < size; i += threads) count(x[i]);
@@ -58,7 +58,7 @@ extern "C" __global__ void __launch_bounds__(SURVEY_THREADS)
     const unsigned* from = x + (steps - 1 - step) * kStep + threadIdx.x;
     unsigned loaded[kInFlight];
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) loaded[i] = __ldg(from + i * SURVEY_THREADS);
+    for (int i = 0; i < kInFlight; ++i) loaded[i] = __ldg(from + i * kSurveyThreads);
 #pragma unroll
     for (const unsigned bits : loaded) count(bits);
   }
@@ -66,11 +66,8 @@ extern "C" __global__ void __launch_bounds__(SURVEY_THREADS)
   atomicMax(&ends[0], largest), atomicMax(&ends[1], ~smallest);
   __syncthreads();
 
-  for (int bin = threadIdx.x; bin < kDigits * kBins; bin += SURVEY_THREADS) {
-    Index total = 0;
-#pragma unroll
-    for (const unsigned copy : counts[bin]) total += copy;
-    if (total) atomicAdd(survey + bin, total);
+  for (int bin = threadIdx.x; bin < kDigits * kBins; bin += kSurveyThreads) {
+    if (counts[bin]) atomicAdd(survey + bin, Index{counts[bin]});
   }
   if (threadIdx.x < 2) atomicMax(survey + kLargest + threadIdx.x, Index{ends[threadIdx.x]});
 }
@@ -108,18 +105,6 @@ __device__ __forceinline__ T sum_before(T own, Index* warp_sums) {
   return sum - own;
 }
 
-// The lanes whose digit is the same as this lane's.
-__device__ __forceinline__ unsigned peers(unsigned own) {
-#if MATCH
-  return __match_any_sync(~0u, own);
-#else
-  unsigned lanes = ~0u;
-#pragma unroll
-  for (int bit = 0; bit < 8; ++bit) lanes &= agreeing(own, bit);
-  return lanes;
-#endif
-}
-
 // Where the tile's first key of a bin goes. `word` is the bin's status in this tile, which is not the first.
 __device__ __forceinline__ Index look_back(const Index* word) {
   Index sum = 0;
@@ -137,49 +122,13 @@ __device__ __forceinline__ Index look_back(const Index* word) {
   }
 }
 
-// Earlier passes ordered the keys by their lower digits, so a tile that was sorted stably ascends in this number.
-__device__ __forceinline__ unsigned order(unsigned key, Pass pass) {
-  return key * (1u << 8 * (kDigits - 1 - pass.number)) - (pass.first_bin << 24);
-}
-
-// Swaps neighbours until the tile is in order.
-__device__ __forceinline__ void mend(unsigned* keys, Pass pass) {
-  bool swapped;
-  do {
-    swapped = false;
-    for (int parity = 0; parity < 2; ++parity) {
-#pragma unroll 1
-      for (int i = 2 * threadIdx.x + parity; i + 1 < kTile; i += 2 * THREADS) {
-        const unsigned left = keys[i], right = keys[i + 1];
-        if (order(left, pass) > order(right, pass)) keys[i] = right, keys[i + 1] = left, swapped = true;
-      }
-      __syncthreads();
-    }
-  } while (__syncthreads_or(swapped));
-}
-
-// Both of these put a warp's keys in their places in the tile. An atomic for each key is the least work, but lanes
-// with one digit take turns, in an order that CUDA leaves open. A batch's atomics wait for shared memory together.
-__device__ __forceinline__ void rank_singly(unsigned (&keys)[ITEMS], unsigned* places, int pass, unsigned* sorted) {
-#pragma unroll
-  for (int first = 0; first < ITEMS; first += BATCH) {
-    unsigned found[BATCH];
-#pragma unroll
-    for (int i = 0; i < BATCH; ++i) {
-      found[i] = atomicAdd(&places[digit<1>(keys[first + i], pass)], 1u);
-      __syncwarp();
-    }
-#pragma unroll
-    for (int i = 0; i < BATCH; ++i) sorted[found[i]] = keys[first + i];
-  }
-}
-
-// The last lane with a digit draws places for all that have it, which keeps their order.
-__device__ __forceinline__ void rank_in_groups(unsigned (&keys)[ITEMS], unsigned* places, int pass, unsigned* sorted) {
+// Puts a warp's keys in their places in the tile. CUDA leaves open the order of a warp's atomics on one word, so the
+// last lane with a digit draws places for all that have it, which keeps the sort stable.
+__device__ __forceinline__ void rank(const unsigned (&keys)[ITEMS], unsigned* places, int pass, unsigned* sorted) {
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int i = 0; i < ITEMS; ++i) {
-    const unsigned own = digit<2>(keys[i], pass), group = peers(own), before = __popc(group & (1u << lane) - 1);
+    const unsigned own = digit<1>(keys[i], pass), group = peers(own), before = __popc(group & (1u << lane) - 1);
     const int leader = 31 - __clz(group);
     unsigned place = 0;
     if (lane == leader) place = atomicAdd(&places[own], before + 1);
@@ -187,22 +136,20 @@ __device__ __forceinline__ void rank_in_groups(unsigned (&keys)[ITEMS], unsigned
   }
 }
 
-// Writes a whole tile. If it is to Check, it says whether this thread saw keys out of order.
-template <bool Check, bool Last>
-__device__ __forceinline__ bool write_out(const Tile& tile, Pass pass, unsigned* __restrict__ to) {
-  bool disorder = false;
+// Neighbouring threads write neighbouring keys, which go to neighbouring places as long as their digit is the same.
+template <bool Last>
+__device__ __forceinline__ void store(const Tile& tile, int count, int pass, unsigned* __restrict__ to) {
+  const auto move = [&](unsigned i) {
+    const unsigned key = tile.keys[i];
+    to[tile.moves[digit(key, pass)] + i] = Last ? to_bits(key) : key;
+  };
+  if (count == kTile) {
 #pragma unroll
-  for (int row = 0; row < ITEMS; ++row) {
-    const unsigned i = row * THREADS + threadIdx.x, key = tile.keys[i];
-    to[tile.moves[digit(key, pass.number)] + i] = Last ? to_bits(key) : key;
-    if (Check && (row > 0 || i > 0)) disorder |= order(tile.keys[i - 1], pass) > order(key, pass);
+    for (int row = 0; row < ITEMS; ++row) move(row * THREADS + threadIdx.x);
+  } else {
+#pragma unroll 4
+    for (int i = threadIdx.x; i < count; i += THREADS) move(i);
   }
-  return disorder;
-}
-
-template <bool Check>
-__device__ __forceinline__ bool write_out(const Tile& tile, Pass pass, unsigned* __restrict__ to) {
-  return pass.last ? write_out<Check, true>(tile, pass, to) : write_out<Check, false>(tile, pass, to);
 }
 
 // Each warp takes ITEMS rows of 32 keys. A short tile is filled up with keys of the last bin, which stay at its end.
@@ -261,41 +208,24 @@ __device__ __forceinline__ void sweep_tile(const unsigned* __restrict__ from, in
   }
   __syncthreads();
 
-  const auto place_bin = [&] {
-    if (!has_bin) return;
+  rank(keys, places, pass.number, tile.keys);
+  if (has_bin) {
     if (blockIdx.x > 0) target = look_back(status);
     publish(status, kPlaced | (target + own));
     tile.moves[bin] = target - start;
-  };
-  if (EARLY) place_bin();
-  // The warp's first row stands for the rest in whether many lanes have one digit.
-  const bool grouped = count < kTile || CROWD == 0 ||
-                       (CROWD <= 32 && __ballot_sync(~0u, __popc(peers(digit(keys[0], pass.number))) >= CROWD));
-  if (grouped) {
-    rank_in_groups(keys, places, pass.number, tile.keys);
-  } else {
-    rank_singly(keys, places, pass.number, tile.keys);
   }
-  if (!EARLY) place_bin();
+  __syncthreads();
 
-  // Keys that were ranked singly are checked on their way out, and if need be mended and written again. The first
-  // pass has no order to keep.
-  if (__syncthreads_or(!grouped && pass.number > 0)) {
-    if (!__syncthreads_or(write_out<true>(tile, pass, to))) return;
-    mend(tile.keys, pass);
-  } else if (count == kTile) {
-    write_out<false>(tile, pass, to);
-    return;
-  }
-#pragma unroll 4
-  for (unsigned i = threadIdx.x; i < count; i += THREADS) {
-    const unsigned key = tile.keys[i];
-    to[tile.moves[digit(key, pass.number)] + i] = pass.last ? to_bits(key) : key;
+  if (pass.last) {
+    store<true>(tile, count, pass.number, to);
+  } else {
+    store<false>(tile, count, pass.number, to);
   }
 }
 
 // `status` has two sets of kBins words for each block. A pass uses one, and clears the other for the next.
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+// 1024 threads on an SM leave each 64 registers, which hold its keys.
+extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
     sweep(const unsigned* x, size_t size, const Index* __restrict__ survey, Index* status, int number, unsigned* spare,
           unsigned* out) {
   // If the keys' upper halves span fewer than 256 numbers, the third digit tells them apart, and three passes do.

@@ -61,6 +61,8 @@ def _build(source, defines):
         # A misaligned 16-byte access is a fault on a GPU, and so it is here.
         flags = ["-std=c++20", "-O1", "-w", "-shared", "-fPIC", "-fno-gnu-unique", "-fno-strict-aliasing"]
         flags += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-Wl,-Bsymbolic"]
+        # A fortified _longjmp refuses to change stacks.
+        flags += ["-U_FORTIFY_SOURCE"]
         flags += [f"-D{macro}={value}" for macro, value in defines]
         subprocess.run(["g++", *flags, "k.cpp", "-o", "k.so"], cwd=folder, check=True)
         return ctypes.CDLL(str(folder / "k.so"))

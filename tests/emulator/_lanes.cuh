@@ -1,1 +1,6 @@
-static unsigned agreeing(unsigned value, int bit) { return __match_any_sync(~0u, value >> bit & 1); }
+static unsigned peers(unsigned own) {
+  const unsigned* digits = gather(own);
+  unsigned lanes = 0;
+  for (int lane = 0; lane < 32; ++lane) lanes |= unsigned{digits[lane] == own} << lane;
+  return lanes;
+}

@@ -1,5 +1,7 @@
 // Enough of CUDA to run the built-in kernels on a CPU. Blocks run one after another, in order. A block's threads are
 // fibers, which switch only at a barrier or a warp-wide instruction, so a missing barrier gives a wrong answer.
+// A fiber starts by setcontext and then switches by _longjmp, which unlike swapcontext makes no system call.
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -25,10 +27,10 @@ constexpr int kSharedUnits = 99 * 1024 / 16;
 thread_local float4 shared[kSharedUnits];
 
 struct Barrier { unsigned members, arrived, round; };
-struct Fiber { ucontext_t context; std::vector<char> stack; bool done; };
+struct Fiber { ucontext_t context; jmp_buf place; std::vector<char> stack; bool started, done; };
 static Barrier block_barrier, warp_barriers[32];
 static Fiber fibers[1024];
-static ucontext_t scheduler;
+static jmp_buf scheduler;
 static std::function<void()> kernel_body;
 
 static void open_if_full(Barrier& barrier) {
@@ -39,7 +41,9 @@ static void wait_at(Barrier& barrier) {
   const unsigned round = barrier.round;
   ++barrier.arrived;
   open_if_full(barrier);
-  while (barrier.round == round) swapcontext(&fibers[threadIdx.x].context, &scheduler);
+  while (barrier.round == round) {
+    if (!_setjmp(fibers[threadIdx.x].place)) _longjmp(scheduler, 1);
+  }
 }
 
 static void run_fiber() {
@@ -47,6 +51,13 @@ static void run_fiber() {
   fibers[threadIdx.x].done = true;
   --block_barrier.members;
   open_if_full(block_barrier);
+  _longjmp(scheduler, 1);
+}
+
+static void resume(Fiber& fiber) {
+  if (_setjmp(scheduler)) return;
+  if (std::exchange(fiber.started, true)) _longjmp(fiber.place, 1);
+  setcontext(&fiber.context);
 }
 
 // Says whether the block kept within the shared memory that it asked for.
@@ -56,15 +67,14 @@ static bool run_block(size_t shared_bytes) {
   std::fill_n(warp_barriers, 32, Barrier{32});
   for (Fiber* fiber = fibers; fiber < fibers + blockDim.x; ++fiber) {
     fiber->stack.resize(64 << 10);
-    fiber->done = false;
+    fiber->started = fiber->done = false;
     getcontext(&fiber->context);
     fiber->context.uc_stack = {.ss_sp = fiber->stack.data(), .ss_size = fiber->stack.size()};
-    fiber->context.uc_link = &scheduler;
     makecontext(&fiber->context, run_fiber, 0);
   }
   while (block_barrier.members) {
     for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x) {
-      if (!fibers[threadIdx.x].done) swapcontext(&scheduler, &fibers[threadIdx.x].context);
+      if (!fibers[threadIdx.x].done) resume(fibers[threadIdx.x]);
     }
   }
   const char* bytes = reinterpret_cast<const char*>(shared);
@@ -95,21 +105,8 @@ static float __uint_as_float(unsigned value) { return __builtin_bit_cast(float, 
 template <typename T> static T __ldg(const T* address) { return *address; }
 template <typename T> static T atomicAdd(T* address, T value) { return std::exchange(*address, *address + value); }
 template <typename T> static void atomicMax(T* address, T value) { *address = max(*address, value); }
-template <typename T> static void __stwb(T* address, T value) { *address = value; }
-static void __nanosleep(unsigned) {}
 static int __popc(unsigned value) { return std::popcount(value); }
 static int __clz(unsigned value) { return std::countl_zero(value); }
-
-static bool __syncthreads_or(bool own) {
-  static bool votes;
-  if (threadIdx.x == 0) votes = false;
-  __syncthreads();
-  votes |= own;
-  __syncthreads();
-  const bool any = votes;
-  __syncthreads();
-  return any;
-}
 
 static unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
@@ -137,11 +134,9 @@ static T __shfl_up_sync(unsigned, T value, unsigned distance) {
   return gather(value)[lane < distance ? lane : lane - distance];
 }
 
-static unsigned __match_any_sync(unsigned, unsigned value) {
-  const unsigned* values = gather(value);
+static unsigned __ballot_sync(unsigned, bool vote) {
+  const bool* votes = gather(vote);
   unsigned lanes = 0;
-  for (int lane = 0; lane < 32; ++lane) lanes |= unsigned{values[lane] == value} << lane;
+  for (int lane = 0; lane < 32; ++lane) lanes |= unsigned{votes[lane]} << lane;
   return lanes;
 }
-
-static unsigned __ballot_sync(unsigned mask, bool vote) { return __match_any_sync(mask, vote) ^ (vote ? 0 : ~0u); }
