@@ -207,7 +207,8 @@ def test_fuzzing_keeps_to_a_parameters_choices(tmp_path, monkeypatch):
 def test_copies_keep_shared_storage_and_rewriting_counts_as_a_change():
     whole = torch.arange(12.0).view(3, 4)
     layer = torch.nn.Linear(2, 2)
-    copy = nested.copied({"views": (whole[:, :2], whole.T), "layer": layer})
+    copy = nested.copied({"views": (whole[:, :2], whole.T), "layer": layer, "max": whole.max(0)})
+    assert copy["max"].indices.tolist() == [2] * 4
     copy["views"][0].zero_()
     assert copy["views"][1][:2].sum() == 0 and whole[:, :2].sum() > 0
     assert torch.equal(copy["layer"](torch.ones(2)), layer(torch.ones(2))) and copy["layer"].bias is not layer.bias

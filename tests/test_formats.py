@@ -68,12 +68,12 @@ def test_a_board_problem_runs_with_its_own_generator_and_checker(tmp_path, devic
     # The checker's reference writes into this very buffer, unless it gets a copy.
     submission(tmp_path / "idle.py", "return out, job.layer(x).sum()")
     submission(tmp_path / "adds.py", "out += job.layer(x).detach(); return out, out.sum()")
-    submission(tmp_path / "nothing.py", "pass")
-    impls = [f"--impl={name}" for name in ("submission.py", "reference", "idle.py", "adds.py", "nothing.py")]
+    submission(tmp_path / "lazy.py", "y = job.layer(x); yield y; yield y.sum()")
+    impls = [f"--impl={name}" for name in ("submission.py", "reference", "idle.py", "adds.py", "lazy.py")]
     done = kbench(tmp_path, "run", "set/layer", *impls, "--device", device, code=1)
     (run,) = saved_runs(tmp_path)
     rows = {(each["impl"], each["status"]) for each in run["results"]}
-    assert rows == {("submission", "pass"), ("reference", "pass"), *((n, "wrong") for n in ("idle", "adds", "nothing"))}
+    assert rows == {("submission", "pass"), ("reference", "pass"), *((n, "wrong") for n in ("idle", "adds", "lazy"))}
     times = [each["time_us"] for each in run["results"] if each["impl"] == "submission"]
     scores = {score["impl"]: score["time_us"] for score in run["scores"]}
     assert scores["submission"] == pytest.approx(statistics.geometric_mean(times), abs=1e-3)
@@ -197,6 +197,8 @@ def test_a_true_fp32_solution_is_not_failed_for_the_tf32_in_model(tmp_path):
     ("targets", "impls", "said"),
     [
         (["mine/1_a.py"], [], "a KernelBench solution needs its problem"),
+        (["both.py"], [], "a KernelBench solution needs its problem"),
+        (["~no such user"], [], "unknown op or suite"),
         (["level1"], ["mine/1_a.py"], "a folder of problems takes a folder of solutions"),
         (["level1"], ["mine"], "mine/1.py and mine/1_a.py both solve level1/1_a.py"),
         (["level1"], ["set"], "set: no file there solves one of these problems"),
@@ -207,6 +209,7 @@ def test_folders_that_do_not_fit_get_one_message(tmp_path, monkeypatch, targets,
     monkeypatch.chdir(tmp_path)
     board_problem(tmp_path)
     model_problem(tmp_path / "level1/1_a.py", "return x")
+    write(tmp_path / "both.py", (tmp_path / "level1/1_a.py").read_text() + model("ModelNew", "return x"))
     for name in ("1", "1_a"):
         write(tmp_path / f"mine/{name}.py", model("ModelNew", "return x"))
     with pytest.raises(UserError) as raised:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from kbench.catalog.files import typed_path
 from kbench.errors import UserError
 from kbench.text import printable
 
@@ -31,7 +32,7 @@ def text(parameter: str, given: object, wanted: str = "a name or a path") -> str
 
 
 def folder(out: object) -> Path:
-    return Path(os.path.expanduser(text("out", out, "a folder")))  # noqa: PTH111 - Path's raises for an unknown user.
+    return typed_path(text("out", out, "a folder"))
 
 
 def choice(parameter: str, given: Item, *allowed: Item) -> Item:

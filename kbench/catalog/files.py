@@ -1,5 +1,6 @@
 """Where ops, suites and impls are kept, and how their files are read."""
 
+import os
 from pathlib import Path
 
 from kbench.errors import UserError
@@ -25,6 +26,11 @@ def named_files(pattern: str, *, by_folder: bool = False) -> dict[str, Path]:
 
 def is_builtin(path: Path) -> bool:
     return path.is_relative_to(BUILTIN_ROOT / "impls") or path.is_relative_to(BUILTIN_ROOT / "suites")
+
+
+def typed_path(written: str) -> Path:
+    # Path.expanduser raises for a user that does not exist.
+    return Path(os.path.expanduser(written))  # noqa: PTH111
 
 
 def shown(path: Path) -> str:

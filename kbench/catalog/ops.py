@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from kbench.catalog.cases import MAX_CASES, Param, make_case
 from kbench.catalog.document import FORMAT, Document, read_document
-from kbench.catalog.files import named_files, shown
+from kbench.catalog.files import named_files, shown, typed_path
 from kbench.catalog.gpu_mode import TASK, load_board_problem
 from kbench.catalog.kernel_bench import is_problem, load_model_problem
 from kbench.catalog.op import Op
@@ -39,7 +39,7 @@ def load_op(target: str) -> Op:
     files = op_files()
     if target in files:
         return _own_op(target, files[target])
-    if problem := problem_at(Path(target).expanduser()):
+    if problem := problem_at(typed_path(target)):
         return problem
     raise unknown("op", target, files)
 

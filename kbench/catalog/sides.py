@@ -7,7 +7,9 @@ from pathlib import Path
 from kbench.catalog.hashes import impl_hash
 from kbench.catalog.impls import Impl, impl_files, load_impl
 from kbench.catalog.ops import load_op, op_files
-from kbench.catalog.selection import Selection, find_impl, is_path, named_apart, op_of_file, with_cases
+from kbench.catalog.picks import Selection, with_cases
+from kbench.catalog.selection import named_apart
+from kbench.catalog.targets import find_impl, is_path, op_of_file
 from kbench.errors import UserError, unknown
 from kbench.machine.git import folder_at
 from kbench.records.schema import Duel, is_revision, names_an_impl

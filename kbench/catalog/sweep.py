@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from kbench.catalog.cases import MAX_CASES, number, parse_assignments
-from kbench.catalog.selection import Selection, select
+from kbench.catalog.picks import Selection
+from kbench.catalog.selection import select
 from kbench.errors import UserError
 
 _SWEEP = re.compile(r"\s*([^\W\d]\w*)\s*=(.*)", re.DOTALL)

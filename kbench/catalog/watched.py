@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kbench.catalog.hashes import sources
 from kbench.catalog.op import Op
-from kbench.catalog.selection import Selection
+from kbench.catalog.picks import Selection
 from kbench.catalog.suites import suite_path
 from kbench.errors import UserError
 

@@ -99,7 +99,7 @@ def _impl_of(series: "Series", step: "Step", out: Path) -> str:
 
 def _case(op: str, spec: str, device: str) -> Case:
     from kbench.catalog.ops import load_op
-    from kbench.catalog.selection import cases_named
+    from kbench.catalog.picks import cases_named
     from kbench.runner.run import describe
     from kbench.runner.server import fork_server
 

@@ -29,7 +29,7 @@ def chosen(
     rows = named(named(rows, "op", [op] if op else [], among), "impl", impls, among)
     if not specs:
         return list(rows)
-    from kbench.catalog.selection import cases_named
+    from kbench.catalog.picks import cases_named
 
     cases = cases_named(dict.fromkeys(row.op for row in rows), specs, on_gpu=on_gpu)
     if found := [row for row in rows if row.case in cases.get(row.op, [])]:

@@ -10,7 +10,7 @@ from kbench.catalog.files import BUILTIN_ROOT, is_builtin, shown
 from kbench.catalog.hashes import impl_hash, op_hash
 from kbench.catalog.impls import Impl
 from kbench.catalog.op import Op
-from kbench.catalog.selection import Selection, resolve_picks
+from kbench.catalog.picks import Selection, resolve_picks
 from kbench.errors import UserError, unknown
 from kbench.protocol import OpSource
 from kbench.records.schema import Case, Job, Method, case_text

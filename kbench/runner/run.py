@@ -15,7 +15,7 @@ from kbench.analysis.scores import scores, tallies
 from kbench.catalog.files import is_builtin
 from kbench.catalog.impls import board_named
 from kbench.catalog.op import Op
-from kbench.catalog.selection import Selection, resolve_picks
+from kbench.catalog.picks import Selection, resolve_picks
 from kbench.errors import UserError
 from kbench.machine.git import commit_and_dirty
 from kbench.protocol import Describe, Described, Rejected

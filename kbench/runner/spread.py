@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from kbench.catalog.selection import Selection
+from kbench.catalog.picks import Selection
 from kbench.errors import UserError
 from kbench.machine.git import commit_and_dirty
 from kbench.records import store

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbench.catalog.selection import Selection
+from kbench.catalog.picks import Selection
 from kbench.errors import UserError
 from kbench.records import store
 from kbench.records.schema import TIMED_KINDS, Run

@@ -86,6 +86,9 @@ class _Checker:
             return Outcome(self.reference.ref_kernel(nested.copied(self.data)))
 
     def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> Verdict:
+        # A generator, say, would do its work when the checker unpacks it, after the timer.
+        if not (nested.tensors(outcome) or isinstance(outcome.returned, int | float | str)):
+            return Verdict(f"returned {type(outcome.returned).__name__}, with no tensor in it")
         try:
             passed, message = self._ask(outcome)
         except Exception as error:

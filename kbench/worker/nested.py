@@ -31,7 +31,7 @@ def tensors(value: Any) -> list[Tensor]:
 
 
 def size_bytes(value: Any) -> int:
-    return sum(tensor.numel() * tensor.element_size() for tensor in tensors(value))
+    return sum(tensor.numel() * tensor.element_size() for tensor in _distinct(value).values())
 
 
 def mapped(value: Any, change: Callable[[Tensor], Any], within: tuple[int, ...] = ()) -> Any:
@@ -61,7 +61,7 @@ def replaced(value: Any, others: Iterable[Tensor]) -> Any:
 
 def copied(value: Any, moves: dict[torch.device, torch.device] | None = None) -> Any:
     """A kernel must meet the strides, the offsets and the shared storage that the generator made."""
-    distinct = {id(tensor): tensor for tensor in tensors(value)}
+    distinct = _distinct(value)
     sharers = collections.Counter(map(_storage_id, distinct.values()))
     storages: dict[int, torch.UntypedStorage] = {}
 
@@ -111,6 +111,10 @@ def same_bits(original: Tensor, other: Tensor) -> bool:
     if original.shape != other.shape or original.dtype != other.dtype:
         return False
     return torch.equal(bits(original.detach().to_dense()), bits(other.detach().to(original.device).to_dense()))
+
+
+def _distinct(value: Any) -> dict[int, Tensor]:
+    return {id(tensor): tensor for tensor in tensors(value)}
 
 
 def _items(value: Any) -> Iterable[tuple[Any, Any]]:

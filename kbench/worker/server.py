@@ -58,6 +58,8 @@ def _keep_bytecode() -> None:
 
 def _preload() -> None:
     _keep_bytecode()
+    # These imports leave next to no garbage, and looking for it takes a tenth of their time.
+    gc.disable()
     import torch
 
     # Triton hashes its own 200 MB library before a process's first launch. Done here, it is done once.
@@ -70,6 +72,7 @@ def _preload() -> None:
 
     # Without this a worker's first collection would walk, and so copy, every page that holds torch's objects.
     gc.freeze()
+    gc.enable()
 
 
 def _fork(control: socket.socket, channel: int, log: int, pulse: int) -> int:
