@@ -70,6 +70,7 @@ OPS = {
             return torch.randn(size), torch.randint(9, (size,), dtype=torch.int32)
         def reference(y, x):
             y.add_(x)
+            x.zero_()
         TOLERANCE_FACTOR = 3
         """,
         'in_place = ["y"]',
@@ -98,6 +99,16 @@ OPS = {
                 "result[0]: ",
             ),
         },
+    ),
+    "gradient": (
+        """
+        def generate():
+            return torch.randn(8, 64, dtype=torch.complex64, requires_grad=True)
+        def reference(x):
+            return {"x": torch.autograd.grad((x * x).real.sum(), x)[0]}
+        """,
+        None,
+        {"by_hand": ("return {'x': (2 * data[0].detach()).conj()}", "pass", "")},
     ),
     "largest": (
         """
@@ -163,6 +174,7 @@ def test_the_manuals_example_passes(tmp_path, device):
     ("source", "said"),
     [
         ("def reference(x):\n    x.add_(1)", "not NoneType. If it works in place, list that input under `in_place`"),
+        ("def generate(): return torch.eye(2).to_sparse()\ndef reference(x): ...", "an input is a sparse tensor"),
         ("def reference(x):\n    return x\ndef check(a, b, x):\n    return typo", "op.py, line 6: NameError"),
     ],
 )

@@ -29,7 +29,8 @@ def read_signatures(path: Path) -> Signatures:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(read_bytes(path))
     except SyntaxError as error:
-        raise UserError(f"{shown(path)}, line {error.lineno}: {type(error).__name__}: {error.msg}") from None
+        line = f", line {error.lineno}" if error.lineno else ""
+        raise UserError(f"{shown(path)}{line}: {type(error).__name__}: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise UserError(f"{shown(path)}: not Python: {error}") from None
     functions = {node.name: node.args for node in module.body if isinstance(node, ast.FunctionDef)}

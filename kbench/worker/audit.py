@@ -143,4 +143,4 @@ def _beyond_rounding(wrong: Tensor, right: Tensor) -> bool:
 def _without_last(tensor: Tensor) -> Tensor:
     copy = tensor.detach().clone(memory_format=torch.contiguous_format)
     nested.bits(copy).view(-1)[-1:] = 0
-    return copy
+    return copy.requires_grad_(tensor.requires_grad)

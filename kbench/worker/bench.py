@@ -17,6 +17,7 @@ from kbench.protocol import Rejected
 from kbench.records.schema import Accuracy, Case, Finding
 from kbench.units import size_text
 from kbench.worker import nested
+from kbench.worker.blame import fault
 from kbench.worker.contract import Answer, Data, Draw, Fill, Outcome, Verdict
 from kbench.worker.devices import Lap
 from kbench.worker.rig import Rig
@@ -254,6 +255,8 @@ class Bench:
         key = hashlib.sha256(f"{self.rig.seed} {self.rig.op.source.name} {self.case} {label}".encode()).digest()
         seed = int.from_bytes(key[:8]) >> 1
         data = self.rig.op.generate(self.case, torch.Generator(self.device.home).manual_seed(seed), exact=exact)
+        if any(each.layout != torch.strided for each in nested.tensors(data)):
+            raise fault(self.rig.op.source, "an input is a sparse tensor. Give its indices and its values instead")
         # Not the inputs' seed: a dropout mask drawn from that would repeat their values.
         return Draw(data, self.case, int.from_bytes(key[8:12]), exact)
 

@@ -231,9 +231,9 @@ def _results(outcome: Outcome, like: Outcome | None = None) -> Any:
 
 
 def _widest(tensor: Tensor) -> Tensor:
-    if tensor.is_complex():
-        return tensor.to(torch.complex128)
-    return tensor.double() if tensor.is_floating_point() else tensor
+    """Always a copy, so that a reference which uses its arguments as scratch spoils nothing."""
+    wide = torch.complex128 if tensor.is_complex() else torch.float64 if tensor.is_floating_point() else tensor.dtype
+    return tensor.to(wide, copy=True)
 
 
 def _computable(tensor: Tensor) -> Tensor:

@@ -67,7 +67,7 @@ def copied(value: Any, moves: dict[torch.device, torch.device] | None = None) ->
 
     def one(tensor: Tensor) -> Tensor:
         device, key, plain = (moves or {}).get(tensor.device, tensor.device), _storage_id(tensor), tensor.detach()
-        if tensor.layout != torch.strided or not tensor.numel():
+        if not tensor.numel():
             twin = plain.to(device, copy=True)
         elif sharers[key] == 1 and tensor.is_contiguous() and not tensor.storage_offset():
             # fp4 has no copy of its own.
@@ -88,7 +88,7 @@ def copied(value: Any, moves: dict[torch.device, torch.device] | None = None) ->
 
 def same_layout(first: Any, second: Any) -> bool:
     def layout(value: Any) -> list[Any]:
-        return [(label, each.shape, each.dtype, each.layout) for label, each in labelled(value).items()]
+        return [(label, each.shape, each.dtype) for label, each in labelled(value).items()]
 
     return layout(first) == layout(second)
 
@@ -96,21 +96,21 @@ def same_layout(first: Any, second: Any) -> bool:
 def overwrite(targets: Any, sources: Any) -> None:
     for target, source in zip(tensors(targets), tensors(sources), strict=True):
         # A broadcast dimension is one element in memory, and torch refuses to write it many times over.
-        strides = target.stride() if target.layout == torch.strided else ()
-        once = tuple(slice(None if stride else 1) for stride in strides)
+        once = tuple(slice(None if stride else 1) for stride in target.stride())
         bits(target.detach())[once].copy_(bits(source.detach())[once])
 
 
 def bits(tensor: Tensor) -> Tensor:
     """As integers, which compare exactly, and have the kernels that fp8 and fp4 lack."""
-    wanted = _BITS.get(tensor.element_size()) if tensor.layout == torch.strided else None
+    wanted = _BITS.get(tensor.element_size())
     return tensor.view(wanted) if wanted else tensor
 
 
 def same_bits(original: Tensor, other: Tensor) -> bool:
     if original.shape != other.shape or original.dtype != other.dtype:
         return False
-    return torch.equal(bits(original.detach().to_dense()), bits(other.detach().to(original.device).to_dense()))
+    first, second = (each.detach().resolve_conj().resolve_neg() for each in (original, other.to(original.device)))
+    return torch.equal(bits(first), bits(second))
 
 
 def _distinct(value: Any) -> dict[int, Tensor]:
@@ -130,4 +130,4 @@ def _items(value: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def _storage_id(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)
+    return tensor.untyped_storage().data_ptr()

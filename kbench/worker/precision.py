@@ -7,14 +7,20 @@ from typing import Any
 import torch
 
 _BACKENDS: Any = torch.backends
-_NEWER = (_BACKENDS, _BACKENDS.cudnn, _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn, _BACKENDS.cuda.matmul)
-_NEWER_ON_CPU = (_BACKENDS.mkldnn.matmul,)
+_NEWER = (
+    _BACKENDS,
+    _BACKENDS.cudnn,
+    _BACKENDS.cudnn.conv,
+    _BACKENDS.cudnn.rnn,
+    _BACKENDS.cuda.matmul,
+    _BACKENDS.mkldnn.matmul,
+)
 
 Precision = tuple[str | None, bool | None, tuple[str, ...]]
 
 
 def read_precision() -> Precision:
-    newer = tuple(owner.fp32_precision for owner in (*_NEWER, *_NEWER_ON_CPU))
+    newer = tuple(owner.fp32_precision for owner in _NEWER)
     return _if_readable(torch.get_float32_matmul_precision), _if_readable(torch._C._get_cudnn_allow_tf32), newer
 
 
@@ -24,7 +30,7 @@ def write_precision(state: Precision) -> None:
         torch.set_float32_matmul_precision(matmul)
     if cudnn is not None:
         torch._C._set_cudnn_allow_tf32(cudnn)
-    for owner, value in zip((*_NEWER, *_NEWER_ON_CPU), newer, strict=True):
+    for owner, value in zip(_NEWER, newer, strict=True):
         if owner.fp32_precision != value:
             owner.fp32_precision = value
 
