@@ -159,6 +159,7 @@ def test_folders_of_problems_and_solutions_give_the_share_correct_and_fast_p(tmp
         if solution:
             # With no imports of its own, since KernelBench runs it in the problem's namespace.
             write(tmp_path / f"mine/{solution}.py", model("ModelNew", new))
+    assert "Name one, such as problems/level1/1_linear.py" in kbench(tmp_path, "list", "problems", code=2).stderr
     done = kbench(tmp_path, "run", "problems", "--impl=mine", "--device", device, code=1)
     (run,) = saved_runs(tmp_path)
     rows = {(each["op"], each["impl"]): each for each in run["results"]}
