@@ -194,7 +194,7 @@ def test_the_timeline_and_the_picture_of_a_real_profile():
     assert spans[0]["name"] == "conv2d fft_fused size=256,kernelsize=32,channels=128,batch=1"
     assert min(event.get("ts", 0) for event in events) >= 0
     texts = {(each.text or "").strip() for each in ET.fromstring(profile_picture(run, "svg")).iter()}
-    assert {"_a $b$ <c>", "multiply", "493 us", "fp32: 52"} <= texts
+    assert {"_a $b$ <c>", "multiply", "493 us", "fp32: 52", "fp16: 788, bf16: 823"} <= texts
 
 
 def test_compare_says_which_kernel_changed(tmp_path):

@@ -117,7 +117,8 @@ def _arithmetic(results: Sequence[Result], limits: Limits | None, axes: Axes) ->
         for names in (list(group) for _, group in roofs):
             tflops = max(limits.tflops[name] for name in names)
             axes.plot([tflops / rate, high], [tflops] * 2, color=_GREY, linewidth=1)
-            axes.annotate(f"{', '.join(names)}: {tflops:.0f}  ", (tflops / rate, tflops), color=_GREY, ha="right")
+            label = ", ".join(f"{name}: {limits.tflops[name]:.0f}" for name in names)
+            axes.annotate(f"{label}  ", (tflops / rate, tflops), color=_GREY, ha="right")
     fewer = any(result.limit and result.limit.less_arithmetic for result in results)
     note = "; hollow: does less arithmetic than the op declares" if fewer else ""
     _finish(axes, f"{results[0].op}: roofline{note}", "declared FLOPs per byte", "declared TFLOP/s")
@@ -172,7 +173,7 @@ def _split(title: str, results: Sequence[Result], axes: Axes) -> None:
         named = sorted(times, key=lambda name: -times[name])[:_NAMED_KERNELS]
         parts = [(name, times[name], _COLOURS[named.index(name)]) for name in times if name in named]
         parts.append(("other kernels", sum(times.values()) - sum(times[name] for name in named), _GREY))
-        parts.append(("between", total_us - sum(times.values()), "#dddddd"))
+        parts.append(("launch, idle", total_us - sum(times.values()), "#dddddd"))
         left = 0.0
         for name, time_us, colour in parts:
             share = 100 * time_us / total_us
