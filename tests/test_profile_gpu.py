@@ -51,7 +51,7 @@ def test_each_fault_gets_its_finding(tmp_path):
     flags = [f"--impl={code}.py" for code in impls]
     results = by_impl(run_json(tmp_path, "profile", "vectorsum", *flags, "--case=size=2e7", code=0))
     assert {code: codes(results[code]) & {code} for code in impls} == {code: {code} for code in impls}, results
-    assert codes(results["memory-bound"]) <= {"memory-bound", "gpu-shared", "noisy", "host-bound", "throttled"}
+    assert codes(results["memory-bound"]) <= {"memory-bound", "gpu-shared", "noisy", "throttled"}
     assert results["host-sync"]["profile"]["trace"]["syncs"] == ["cudaStreamSynchronize in aten::item"]
     first, *_, last = results["register-spills"]["profile"]["trace"]["steps"]
     assert (first["name"], first["grid"], first["block"], first["registers"]) == (

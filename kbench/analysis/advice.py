@@ -94,7 +94,8 @@ def _syncs(trace: Trace) -> Iterator[Finding]:
         yield Finding(
             "host-sync",
             f"waits for the GPU inside the call: {_listed(where)}. The GPU then idles until the host has queued the "
-            "next launch. Keep the value on the device, or work it out from the shapes.",
+            "next launch, which takes longer while it is traced. Keep the value on the device, or work it out from the "
+            "shapes.",
         )
 
 

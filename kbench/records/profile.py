@@ -95,7 +95,7 @@ class Energy(Struct, kw_only=True):
 
 class Profile(Struct, kw_only=True):
     trace: Trace | None = None
-    # Without a profiler, and with nothing queued before the call.
+    # In a loop of calls, without a profiler, and with nothing queued before the call.
     host_us: float | None = None
     counters: list[Counters] | None = None
     ncu_report: str | None = None

@@ -1,5 +1,6 @@
 """What a call costs apart from the GPU's time: the host's time, local memory and energy."""
 
+import functools
 import itertools
 import statistics
 
@@ -9,23 +10,44 @@ from kbench.worker.bench import Bench
 from kbench.worker.local_memory import watching_launches
 from kbench.worker.nested import size_bytes
 
-_HOST_CALLS = 7
+_HOST_LOOPS = 5
+_LOOP_CALLS = 8
+# Beside this much running, a slow launch does not matter.
+_LOOP_US = 20_000
+_LOOP_SHARE_OF_MEMORY = 0.1
 _MAX_INPUT_SETS = 256
 
 
 def inspect(bench: Bench) -> Inspected:
-    bench.warm_up()
-    host = []
-    for _ in range(_HOST_CALLS):
-        call = bench.plain_call(bench.draw())
-        bench.accept(call)
-        host.append(call.lap.host_us)
-        del call
+    calls = _loop_length(bench)
+    host = [_host_us_in_a_loop(bench, calls) for _ in range(_HOST_LOOPS)]
+    bench.accept(bench.plain_call(bench.draw()), " (after a loop of calls)")
     local_bytes: dict[str, int] = {}
     if bench.device.has_streams:
         draw = bench.draw()
         bench.accept(bench.call(draw, bench.hand_out(draw), around=watching_launches(local_bytes)))
     return Inspected(round(statistics.median(host), 1), local_bytes)
+
+
+def _loop_length(bench: Bench) -> int:
+    call = bench.warm_up()
+    room = _LOOP_SHARE_OF_MEMORY * (bench.device.free_bytes() or 0) / max(size_bytes(call.data), 1)
+    return max(1, int(min(_LOOP_CALLS, room, _LOOP_US / max(call.lap.elapsed_us(), 1))))
+
+
+def _host_us_in_a_loop(bench: Bench, calls: int) -> float:
+    """That of the last call. The first finds the CPU's caches full of the harness, and takes several times as long."""
+    rig, device = bench.rig, bench.device
+    # No set is used twice, since some ops let a call overwrite its inputs.
+    waiting = [bench.hand_out(bench.draw()) for _ in range(calls)]
+    device.synchronize()
+    with rig.guard.impl_state():
+        while waiting:
+            with rig.pulse.in_impl():
+                lap = device.lap(functools.partial(rig.kernel, waiting.pop()))[1]
+                # A call that waits for the GPU must not be charged for the one before it.
+                device.synchronize()
+    return lap.host_us
 
 
 def meter(bench: Bench, uuid: str) -> Metered:

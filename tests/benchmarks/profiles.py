@@ -1,17 +1,18 @@
 """How true and how quick `kbench profile` and the card's limits are. Needs a GPU, and ncu for `ncu`.
 
-python tests/benchmarks/profiles.py [limits] [wall] [ncu]
+python tests/benchmarks/profiles.py [limits] [wall] [host] [ncu]
 """
 
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[1])]
-from harness import run_json, sum_impl, write
+from harness import ROOT, environment, run_json, sum_impl, write
 from timing import report, timed
 
 # `--ncu` empties the cache before each kernel, so that its forty passes agree. One pass can leave it as a call does.
@@ -30,6 +31,13 @@ SPIN = """
     }
 """
 SPIN_LOADED = "import kbench\nkernel = kbench.load_kernel(__file__.removesuffix('py') + 'cu', 'spin')"
+PLAIN_LOOP = """
+import importlib, sys, timeit, torch
+sys.path.append(sys.argv[1])
+kernel = importlib.import_module(sys.argv[2]).custom_kernel
+data = torch.randn(1 << 16, device="cuda"), torch.empty(1, device="cuda")
+print(sorted(timeit.repeat(lambda: kernel(data), torch.cuda.synchronize, number=100, repeat=9))[4] / 100 * 1e6)
+"""
 
 
 def limits(folder):
@@ -53,6 +61,20 @@ def limits(folder):
 def wall(folder):
     seconds = [timed(folder, "profile", "conv2d", "--impl=fft_fused", "--case=last") for _ in range(2)]
     report("profile of one impl and case", f"{seconds[1]:.1f} s (first {seconds[0]:.1f} s)", "10 s", seconds[1] <= 10)
+
+
+def host(folder):
+    impls = [
+        sum_impl(folder / "plain.py"),
+        *(ROOT / f"impls/vectorsum/{name}.py" for name in ("one_pass", "collector")),
+    ]
+    for impl in impls:
+        (result,) = run_json(folder, "profile", "vectorsum", f"--impl={impl}", "--case=size=2^16", code=0)["results"]
+        command = [sys.executable, "-c", PLAIN_LOOP, impl.parents[1], f"{impl.parent.name}.{impl.stem}"]
+        loop_us, host_us = float(subprocess.check_output(command, env=environment())), result["profile"]["host_us"]
+        figure = f"{host_us:.1f} us against {loop_us:.1f} us in a plain loop"
+        # `host-bound` has a margin of two.
+        report(f"host time of {impl.stem}", figure, "twice", host_us <= 2 * loop_us)
 
 
 def ncu(folder):
@@ -79,7 +101,7 @@ def against_ncu(folder, *flags, env):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (limits, wall, ncu)}
+    parts = {part.__name__: part for part in (limits, wall, host, ncu)}
     with tempfile.TemporaryDirectory() as name:
         for part in sys.argv[1:] or parts:
             parts[part](Path(name))
