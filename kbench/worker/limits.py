@@ -24,7 +24,7 @@ _THREADS = 256
 _UNITS_PER_THREAD = (1, 4)
 _SMALL_BYTES = 32 << 20
 _SMALL_SAMPLES = 15
-# A write of a few MiB takes 0.5 us longer in some places than in others, so each sample writes somewhere else.
+# A small read or write takes longer in some places than in others, so each sample uses other addresses.
 _SHIFT_BYTES = 1216 << 10
 _LARGE_SAMPLES = 3
 _LAUNCH_SAMPLES = 15
@@ -59,13 +59,13 @@ class Yardstick:
         return Limits(now(), self._card.multi_processor_count, launch_us, self._sizes, read, write, copy, rates)
 
     def _streams(self) -> list[list[float]]:
-        source = torch.randn(self._sizes[-1] // 4, device=self._device.target)
-        target = source.new_empty(len(source) + _SMALL_SAMPLES * _SHIFT_BYTES // 4)
+        source = torch.randn((self._sizes[-1] + _SMALL_SAMPLES * _SHIFT_BYTES) // 4, device=self._device.target)
+        target = torch.empty_like(source)
 
         def launch(kind: str, size: int, per_thread: int, shift: int) -> Work:
             units = size // (32 if kind == "copy" else 16)
             grid, to = -(-units // (_THREADS * per_thread)), None if kind == "read" else target[shift // 4 :]
-            return partial(self._kernels[kind].launch, grid, _THREADS, source, to, units)
+            return partial(self._kernels[kind].launch, grid, _THREADS, source[shift // 4 :], to, units)
 
         times: dict[tuple[str, int, int], float] = {}
         for small, count, shift in ((True, _SMALL_SAMPLES, _SHIFT_BYTES), (False, _LARGE_SAMPLES, 0)):
