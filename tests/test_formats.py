@@ -6,8 +6,11 @@ import statistics
 import pytest
 from harness import codes, kbench, run_json, saved_runs, sum_impl, write
 
+from kbench.analysis.scores import tallies
 from kbench.catalog.selection import select
 from kbench.errors import UserError
+from kbench.records import store
+from kbench.render.scores import tally_text
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -171,6 +174,10 @@ def test_folders_of_problems_and_solutions_give_the_share_correct_and_fast_p(tmp
     assert (tally["problems"], tally["solutions"], tally["correct"], tally["weakly_checked"]) == (5, 4, 2, 1)
     assert tally["fast_p"]["1"] == 0.2
     assert "2 of 5 problems correct (40%)" in done.stdout and "fast_1 20%" in done.stdout
+    assert (tally["barely_faster"], "can be chance" in done.stdout) == (0, False)
+    level = store.load(next((tmp_path / "results").glob("*.json")))
+    level.results[1].time_us = level.results[0].time_us / 1.01
+    assert "fast_1 includes 1 solution within 2% of Model" in tally_text(*tallies(level))
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -12,6 +12,7 @@ _RULES: dict[str, Callable[[Sequence[float]], float]] = {
     "geom": statistics.geometric_mean,
 }
 SPEEDUPS = (0.5, 1.0, 1.5, 2.0)
+BARELY_PCT = 2
 
 
 def ranked_time(result: Result) -> float | None:
@@ -40,7 +41,9 @@ def tallies(run: Run) -> list[Tally]:
         count = len(run.problem_set)
         fast = {f"{least:g}": round(sum(each > least for each in speedups) / count, 4) for least in SPEEDUPS}
         share = round(len(right) / count, 4)
-        found.append(Tally(impl, count, len(tried), len(right), weak, share, {} if run.kind == "test" else fast))
+        barely = sum(1 < each <= 1 + BARELY_PCT / 100 for each in speedups)
+        fast = {} if run.kind == "test" else fast
+        found.append(Tally(impl, count, len(tried), len(right), weak, share, fast, barely))
     return found
 
 

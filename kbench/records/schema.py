@@ -255,6 +255,8 @@ class Tally(Struct, frozen=True):
     correct_share: float
     # By p, the share of the problems that is solved more than p times as fast as by Model.
     fast_p: dict[str, float]
+    # Those that count for fast_1 by no more than a copy of Model can.
+    barely_faster: int = 0
 
 
 class Run(Struct, kw_only=True):

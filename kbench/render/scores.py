@@ -1,5 +1,6 @@
 """A board's score and KernelBench's shares, as notes under a table."""
 
+from kbench.analysis.scores import BARELY_PCT
 from kbench.records.schema import Run, Score, Tally
 from kbench.text import counted
 from kbench.units import time_text
@@ -24,4 +25,7 @@ def tally_text(tally: Tally) -> str:
     if tally.fast_p:
         lines.append(", ".join(f"fast_{least} {share:.0%}" for least, share in tally.fast_p.items()) + ".")
         lines.append("fast_p is the share that is correct and more than p times as fast as Model.")
+    if tally.barely_faster:
+        counts = counted(tally.barely_faster, "solution")
+        lines.append(f"fast_1 includes {counts} within {BARELY_PCT}% of Model's speed, which can be chance.")
     return "\n".join(lines)
