@@ -35,6 +35,10 @@ class _Task(Struct):
     multi_gpu: bool | Literal["false", "False"] = False
 
 
+def board_problems_in(folder: Path) -> list[Path]:
+    return [task.parent for task in sorted(folder.glob(f"*/{TASK}"))]
+
+
 def load_board_problem(path: Path) -> Op:
     task, folder = _read_task(path), path.parent.resolve()
     if task.multi_gpu is True:

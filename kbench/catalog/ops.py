@@ -8,7 +8,7 @@ from msgspec import Struct
 from kbench.catalog.cases import MAX_CASES, Param, make_case
 from kbench.catalog.document import FORMAT, Document, read_document
 from kbench.catalog.files import named_files, shown, typed_path
-from kbench.catalog.gpu_mode import TASK, load_board_problem
+from kbench.catalog.gpu_mode import TASK, board_problems_in, load_board_problem
 from kbench.catalog.kernel_bench import is_problem, load_model_problem, problems_in
 from kbench.catalog.op import Op
 from kbench.catalog.params import GROUPS, declared_params, implied_params
@@ -42,7 +42,7 @@ def load_op(target: str) -> Op:
     path = typed_path(target)
     if problem := problem_at(path):
         return problem
-    if is_folder(path) and (inside := [task.parent for task in sorted(path.glob(f"*/{TASK}"))] or problems_in(path)):
+    if is_folder(path) and (inside := board_problems_in(path) or problems_in(path)):
         raise UserError(f"{shown(path)}: this is a folder of problems. Name one, such as {shown(inside[0])}.")
     raise unknown("op", target, files)
 

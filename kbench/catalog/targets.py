@@ -10,7 +10,7 @@ from msgspec import Struct
 from kbench.catalog.cases import MAX_CASES
 from kbench.catalog.document import read_document
 from kbench.catalog.files import shown, typed_path
-from kbench.catalog.gpu_mode import TASK
+from kbench.catalog.gpu_mode import TASK, board_problems_in
 from kbench.catalog.impls import Impl, board_named, load_impl
 from kbench.catalog.kernel_bench import is_solution, load_model_problem, problems_in
 from kbench.catalog.op import Op
@@ -100,8 +100,8 @@ def _folder(path: Path) -> list[Selection]:
         return [_whole_op(load_op(path.resolve().name))]
     if problems := problems_in(path):
         return [replace(_whole_op(load_model_problem(each)), in_set=True) for each in problems]
-    inner = next((shown(task.parent) for task in sorted(path.glob(f"*/{TASK}"))), None)
-    hint = f" Name one problem, such as {inner}." if inner else ""
+    inner = board_problems_in(path)
+    hint = f" Name one problem, such as {shown(inner[0])}." if inner else ""
     raise UserError(f"{shown(path)}: this folder has neither a {TASK} nor KernelBench problems.{hint}")
 
 

@@ -255,7 +255,7 @@ class Tally(Struct, frozen=True):
     correct_share: float
     # By p, the share of the problems that is solved more than p times as fast as by Model.
     fast_p: dict[str, float]
-    # Those that count for fast_1 by no more than a copy of Model can.
+    # Those that count for fast_1 by 2% or less, as a copy of Model often does.
     barely_faster: int = 0
 
 
