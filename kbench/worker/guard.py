@@ -95,7 +95,7 @@ class Guard:
     def __init__(self, problem: Sequence[types.ModuleType]) -> None:
         libraries = [torch, torch.Tensor, torch.fft, torch.linalg, torch.nn.functional, math]
         libraries += [torch._C, torch.cuda, torch.cuda.Stream, time]
-        own = [module for name, module in sys.modules.items() if name.startswith(("kbench.worker.", "kbench_op_"))]
+        own = [module for name, module in sys.modules.items() if name.startswith(("kbench.", "kbench_op_"))]
         own += [module for module in problem if module not in own]
         classes = [
             value
