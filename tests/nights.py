@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 from simulation import H100, heavy_tailed, launches, processes, result, table_times
 
-from kbench.analysis.margin import ROUND, assess, point
-from kbench.analysis.night import RECENT_NIGHTS
 from kbench.records.profile import Launch
+from kbench.workflows.nightly.margin import ROUND, assess, point
+from kbench.workflows.nightly.verdicts import RECENT_NIGHTS
 
 CASES_PER_IMPL = 4
 

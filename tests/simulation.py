@@ -5,9 +5,9 @@ import statistics
 import msgspec
 import numpy as np
 
-from kbench.analysis.compare import Terms, compare_live, compare_stored
-from kbench.analysis.intervals import PAIRS_PER_LOOK
 from kbench.records.schema import Duel, Environment, Job, Method, Process, Result, Run
+from kbench.stats.intervals import PAIRS_PER_LOOK
+from kbench.workflows.compare.verdicts import Terms, compare_live, compare_stored
 
 H100 = Environment(device="H100", device_type="cuda", uuid="GPU-1", driver="580", torch="2.11", triton="3.6")
 TIMER_STEP_US = 0.032

@@ -6,11 +6,11 @@ import msgspec
 import numpy as np
 import simulation
 
-from kbench.analysis.margin import ROUND
 from kbench.records import store
 from kbench.records.schema import Night, Process
-from kbench.runner.confirm import load_past, suspects
-from kbench.runner.night import conclude
+from kbench.workflows.nightly.margin import ROUND
+from kbench.workflows.nightly.remeasure import load_past, suspects
+from kbench.workflows.nightly.run import conclude
 
 FIRST = datetime(2025, 1, 1, 2, tzinfo=UTC)
 

@@ -16,8 +16,8 @@ import torch
 from harness import ROOT, environment, own_op, processes_in, run_json, sum_impl, write
 
 import kbench
-from kbench.worker import pacing
-from kbench.worker.devices import Host, Lap
+from kbench.devices.nvidia.gpu import Host, Lap
+from kbench.timing import sampler as pacing
 
 SCRIPT = """
     import os, sys
@@ -191,7 +191,7 @@ def test_measure_finds_a_wait_and_may_be_nested_but_not_captured():
 @pytest.mark.gpu
 def test_measure_waits_for_the_gpus_lock(tmp_path, monkeypatch):
     from kbench.api import arguments
-    from kbench.runner.lock import gpu_lock
+    from kbench.engine.lock import gpu_lock
 
     monkeypatch.setenv("KBENCH_LOCK_DIR", str(tmp_path))
     waiting = threading.Event()

@@ -6,11 +6,11 @@ import pytest
 import torch
 from harness import codes, kbench, own_op, run_json, saved_runs, write
 
-from kbench.catalog.ops import load_op
-from kbench.runner.plan import source
-from kbench.worker.contract import Draw, Outcome
-from kbench.worker.formats import load_definition
-from kbench.worker.judge import Expected, judge
+from kbench.engine.plan import source
+from kbench.numerics.compare import Expected, judge
+from kbench.problems.formats import load_definition
+from kbench.problems.interface import Draw, Outcome
+from kbench.problems.native.find import load_op
 
 TRUE_ANSWERS = {
     "conv2d": "torch.conv2d(x.double(), w.double()).float()",

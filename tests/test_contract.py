@@ -6,10 +6,11 @@ import pytest
 import torch
 from harness import ROOT, codes, kbench, run_json, write
 
-from kbench.catalog.ops import load_op
 from kbench.errors import UserError
-from kbench.runner.fuzz import draw_cases
-from kbench.worker import judge, nested
+from kbench.numerics import compare as judge
+from kbench.numerics import nested
+from kbench.problems.native.find import load_op
+from kbench.workflows.test.fuzz import draw_cases
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 from harness import ROOT, environment, kbench, run_json, sum_impl, write
 
-from kbench.catalog.impls import load_impl, unmet_need
-from kbench.cuda.build import BuildError, build_cubin, build_library
-from kbench.cuda.launch import pack_arguments
-from kbench.machine.tools import find_tool
+from kbench.devices.nvidia.build import BuildError, build_cubin, build_library
+from kbench.devices.nvidia.launch import pack_arguments
+from kbench.devices.nvidia.tools import find_tool
+from kbench.problems.impls import load_impl, unmet_need
 
 needs_nvcc = pytest.mark.skipif(not find_tool("nvcc"), reason="needs nvcc")
 
@@ -93,7 +93,7 @@ def test_a_library_builds_in_a_folder_of_any_name_and_a_failed_build_says_why(tm
 def test_an_impl_that_needs_nvcc_is_skipped_without_it(monkeypatch):
     impl = load_impl("cub", ROOT / "impls/vectorsum/cub.py")
     for found, reason in [(None, "needs nvcc; see `kbench doctor`"), ("/bin/nvcc", None)]:
-        monkeypatch.setattr("kbench.catalog.impls.find_tool", lambda _, found=found: found)
+        monkeypatch.setattr("kbench.problems.impls.find_tool", lambda _, found=found: found)
         assert unmet_need(impl, "sm_90", interpreting=False) == reason
 
 

@@ -6,11 +6,11 @@ import statistics
 import pytest
 from harness import codes, kbench, run_json, saved_runs, sum_impl, write
 
-from kbench.analysis.scores import tallies
-from kbench.catalog.selection import select
+from kbench.engine.scores import tallies
 from kbench.errors import UserError
 from kbench.records import store
-from kbench.render.scores import tally_text
+from kbench.report.scores import tally_text
+from kbench.selection.select import select
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 

@@ -10,11 +10,11 @@ import simulation
 from harness import ROOT, kbench, run_json, write
 from stored_nights import made_up, night
 
-from kbench.analysis.steps import find_steps
 from kbench.records import store
-from kbench.records.series import Reading, Series
-from kbench.render.plots import impl_mark
-from kbench.runner.night import conclude
+from kbench.records.history import Reading, Series
+from kbench.report.pictures.plots import impl_mark
+from kbench.stats.steps import find_steps
+from kbench.workflows.nightly.run import conclude
 
 HOSTILE = "</script><img src=x onerror=document.title=1>\"'{{7*7}}$a$"
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

@@ -7,9 +7,9 @@ import pytest
 import torch
 from harness import environment, run_json, write
 
-from kbench.catalog.impls import impl_files, load_impl
-from kbench.catalog.ops import load_op
-from kbench.machine.tools import find_tool
+from kbench.devices.nvidia.tools import find_tool
+from kbench.problems.impls import impl_files, load_impl
+from kbench.problems.native.find import load_op
 from kbench.records.schema import case_text
 
 OPS = ["conv2d", "grayscale", "histogram", "matmul", "prefixsum", "sort", "vectoradd", "vectorsum"]

@@ -12,12 +12,12 @@ from harness import ROOT, environment, kbench, own_op, run_json, saved_runs, sum
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kbench.catalog.cases import make_case, parse_assignments
-from kbench.catalog.impls import Impl, unmet_need
-from kbench.catalog.ops import load_op
-from kbench.catalog.selection import select
 from kbench.errors import UserError
-from kbench.runner.fuzz import draw_cases
+from kbench.problems.cases import make_case, parse_assignments
+from kbench.problems.impls import Impl, unmet_need
+from kbench.problems.native.find import load_op
+from kbench.selection.select import select
+from kbench.workflows.test.fuzz import draw_cases
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from impls.histogram import lane_counters
 from impls.prefixsum import look_back
 from impls.sort import onesweep
 from impls.vectorsum import collector
-from kbench.machine.tools import find_tool
+from kbench.devices.nvidia.tools import find_tool
 
 gpu = pytest.mark.gpu
 

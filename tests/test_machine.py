@@ -8,15 +8,15 @@ import msgspec
 from harness import ROOT, environment, kbench, run_json, write
 
 from kbench import __version__
-from kbench.analysis.findings import device_findings, process_findings
-from kbench.analysis.summary import merge_telemetry
+from kbench.engine.launchers.sanitizer import first_report
+from kbench.records.results import device_findings, process_findings
 from kbench.records.schema import Process, Telemetry
-from kbench.runner.sanitizer import first_report
+from kbench.stats.samples import merge_telemetry
 
 READ = """
 import sys, msgspec
-from kbench.analysis.summary import merge_telemetry
-from kbench.machine import nvml
+from kbench.stats.samples import merge_telemetry
+from  kbench.devices.nvidia import nvml
 uuid = sys.argv[1]
 print(msgspec.json.encode([merge_telemetry([nvml.read_clock(uuid), nvml.read_state(uuid)]), nvml.allows_one_process(uuid)]).decode())
 """  # noqa: E501
@@ -83,7 +83,7 @@ def test_version(tmp_path):
 
 
 def test_sanitize_says_what_it_lacks(tmp_path):
-    from kbench.machine.tools import find_tool
+    from kbench.devices.nvidia.tools import find_tool
 
     said = "needs a GPU" if find_tool("compute-sanitizer") else "comes with the CUDA toolkit"
     for flags in (["--sanitize", "vectorsum"], ["vectorsum", "--sanitize", "racecheck"]):

@@ -11,14 +11,14 @@ from nights import year
 from stored_nights import exits, night
 
 from kbench import amounts
-from kbench.analysis.search import first_changed
-from kbench.catalog.suites import night_rules
 from kbench.errors import UserError
 from kbench.records import store
-from kbench.records.nights import prune
 from kbench.records.schema import Method
-from kbench.render.junit import night_junit
-from kbench.render.night import night_markdown, night_text
+from kbench.report.nightly.junit import night_junit
+from kbench.report.nightly.summary import night_markdown, night_text
+from kbench.selection.suites import night_rules
+from kbench.stats.search import first_changed
+from kbench.workflows.nightly.stored import prune
 
 
 def verdicts(judged):

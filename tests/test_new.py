@@ -6,9 +6,9 @@ import sys
 import pytest
 from harness import codes, kbench, own_op, run_json, write
 
-from kbench.cli import new
-from kbench.cuda.build import build_cubin
+from kbench.devices.nvidia.build import build_cubin
 from kbench.errors import UserError
+from kbench.workflows.new import starters as new
 
 LANGUAGES = ("torch", "triton", "cuda")
 

@@ -10,19 +10,19 @@ import msgspec
 import pytest
 from harness import ROOT, codes, environment, kbench, run_json, sum_impl, write
 
-from kbench.analysis.advice import advice, library_fallback, slower_traced
-from kbench.analysis.bounds import bound
-from kbench.analysis.counters import parse_counters
-from kbench.analysis.names import readable
-from kbench.analysis.trace import grouped, traced_calls
-from kbench.catalog.kernels import defined_kernels
+from kbench.devices.nvidia.kernel_names import readable
+from kbench.engine import roofline as limits
+from kbench.engine.defined_kernels import defined_kernels
 from kbench.records import store
 from kbench.records.profile import Profile
 from kbench.records.schema import Method, Telemetry
-from kbench.render.plots import profile_picture
-from kbench.render.timeline import timeline_json
-from kbench.runner import limits
-from kbench.runner.ncu import complaint
+from kbench.report.pictures.plots import profile_picture
+from kbench.report.timeline import timeline_json
+from kbench.stats.roofline import bound
+from kbench.worker.profiling.trace import grouped, traced_calls
+from kbench.workflows.profile.advice import advice, library_fallback, slower_traced
+from kbench.workflows.profile.counters import parse_counters
+from kbench.workflows.profile.ncu import complaint
 
 DATA = ROOT / "tests/data"
 # conv2d's last case by fft_fused, fft_tiled and cudnn, with --energy.
@@ -251,7 +251,7 @@ def test_a_file_that_cannot_be_written_is_found_before_the_work(tmp_path, flags,
 
 METER = """
 import ctypes, sys, time, msgspec
-from kbench.machine.energy import NoCounter, measure_energy
+from kbench.devices.nvidia.energy import NoCounter, measure_energy
 work_mj = ctypes.c_ulonglong.in_dll(ctypes.CDLL("libnvidia-ml.so.1"), "work_mj")
 def run(calls):
     time.sleep(calls / 1000)

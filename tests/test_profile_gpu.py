@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from harness import ROOT, codes, kbench, run_json, sum_impl, write
 
-from kbench.machine.tools import find_tool
+from kbench.devices.nvidia.tools import find_tool
 
 pytestmark = pytest.mark.gpu
 

@@ -7,10 +7,10 @@ import shutil
 import pytest
 from harness import ROOT, kbench, run_json, sum_impl
 
-from kbench.catalog.selection import select
 from kbench.records import store
 from kbench.records.encode import run_csv
-from kbench.render.terminal import run_text
+from kbench.report.terminal import run_text
+from kbench.selection.select import select
 
 RUN_V1 = ROOT / "tests/data/run-v1.json"
 

@@ -3,8 +3,8 @@
 import pytest
 from harness import write
 
-from kbench.catalog import files
-from kbench.catalog.sources import sources
+from kbench.problems import files
+from kbench.problems.sources import sources
 
 LAYOUTS = {
     "a package": {

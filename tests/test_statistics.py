@@ -7,8 +7,8 @@ from scipy import stats
 from scipy.stats import mstats
 from simulation import false_alarm_rate, live_table, processes, result, run, stored_table, verdict_rate
 
-from kbench.analysis.compare import Terms, compare_stored
-from kbench.analysis.intervals import MISSES, Evidence, clear_rows, half_width, trimmed_mean
+from kbench.stats.intervals import MISSES, Evidence, clear_rows, half_width, trimmed_mean
+from kbench.workflows.compare.verdicts import Terms, compare_stored
 
 
 @pytest.mark.parametrize(

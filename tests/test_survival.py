@@ -23,9 +23,9 @@ from harness import (
     write,
 )
 
+from kbench.engine.lock import gpu_lock
+from kbench.engine.logs import HEAD_BYTES, TAIL_BYTES
 from kbench.records import store
-from kbench.runner.lock import gpu_lock
-from kbench.runner.logs import HEAD_BYTES, TAIL_BYTES
 
 FIVE_CASES = [f"--case=size={size}" for size in range(1, 6)]
 STALLS_ON_THE_THIRD = """

@@ -6,10 +6,10 @@ import msgspec
 import pytest
 from harness import kbench, run_json, sum_impl
 
-from kbench.catalog.sweep import select_swept, swept_specs
 from kbench.errors import UserError
 from kbench.records.schema import SCHEMA, Environment, Result, Run
-from kbench.render.curves import curves_picture
+from kbench.report.pictures.curves import curves_picture
+from kbench.selection.sweep import select_swept, swept_specs
 
 
 def texts(svg):

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from harness import COMMAND, environment, kbench, own_op, processes_in, saved_runs, sum_impl, wait_for, write
 
-from kbench.runner.lock import gpu_lock, is_timing
+from kbench.engine.lock import gpu_lock, is_timing
 
 SAVED, WAITING = r"Saved \S+ after", "Waiting for the next save"
 

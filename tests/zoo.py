@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness import codes, run_json, write
 
-from kbench.analysis.findings import DOUBTS
+from kbench.records.results import DOUBTS
 
 CASES = {
     "vectorsum": {"cpu": "size=70001", "cuda": "size=4000037"},

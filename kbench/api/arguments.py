@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from kbench.catalog.files import typed_path
 from kbench.errors import UserError
+from kbench.problems.files import typed_path
 from kbench.text import printable
 
 Name = str | os.PathLike[str]

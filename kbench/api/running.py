@@ -7,16 +7,16 @@ import traceback
 from collections.abc import Iterable
 from typing import Literal
 
-from kbench.analysis.findings import device_findings
 from kbench.api import arguments
 from kbench.api.arguments import CaseSpec, Name
-from kbench.catalog.selection import select
 from kbench.cli import options
+from kbench.engine.context import Notices, Order, start_run
+from kbench.engine.plan import check_method
 from kbench.errors import UserError
 from kbench.records import store
+from kbench.records.results import device_findings
 from kbench.records.schema import Method, Result, Run, Settings, Telemetry, method_flags
-from kbench.runner.plan import check_method
-from kbench.runner.run import Notices, Order, start_run
+from kbench.selection.select import select
 from kbench.text import encodable
 
 

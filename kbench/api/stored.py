@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from kbench.analysis.compare import Terms
 from kbench.api import arguments
 from kbench.api.arguments import Name
-from kbench.cli.stored import compared, timed_run
 from kbench.errors import UserError
 from kbench.records import store
 from kbench.records.comparison import Comparison
 from kbench.records.schema import Run
+from kbench.workflows.compare.stored import compared, timed_run
+from kbench.workflows.compare.verdicts import Terms
 
 
 def load(name: Name = "latest", *, out: Name = "results") -> Run:

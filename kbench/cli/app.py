@@ -12,7 +12,6 @@ from kbench.cli import (
     doctor,
     history,
     listing,
-    new,
     nightly,
     profile,
     report,
@@ -21,6 +20,7 @@ from kbench.cli import (
     show,
     test,
 )
+from kbench.workflows.new import starters as new
 
 app = typer.Typer(
     help="Check GPU kernels against a reference, and time them in a way you can believe.",

@@ -30,7 +30,7 @@ def _alone(context: typer.Context, out: options.Out = options.RESULTS, as_json: 
 @app.command("show")
 def show(out: options.Out = options.RESULTS, as_json: options.Json = False) -> None:
     """Print each row of the baseline, and where it came from."""
-    from kbench.render.baseline import baselines_json, baselines_text
+    from kbench.report.nightly.baseline import baselines_json, baselines_text
 
     baselines = load_baselines(out)
     output.emit(baselines_json(baselines) if as_json else baselines_text(baselines, output.width()))
@@ -61,10 +61,10 @@ def accept(
     out: options.Out = options.RESULTS,
 ) -> None:
     """Take chosen rows of a night into the baseline. With no choice, all that changed or went."""
-    from kbench.analysis.night import judge
-    from kbench.cli.rows import chosen
-    from kbench.render.baseline import accepted_text
-    from kbench.runner.confirm import load_past
+    from kbench.report.nightly.baseline import accepted_text
+    from kbench.selection.stored_rows import chosen
+    from kbench.workflows.nightly.remeasure import load_past
+    from kbench.workflows.nightly.verdicts import judge
 
     if not note.strip():
         raise UserError("--note is empty. Say why the change is accepted.")

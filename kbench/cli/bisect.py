@@ -15,8 +15,8 @@ from kbench.records.schema import Case, Method, Settings, case_text
 from kbench.text import counted, encodable, printable
 
 if TYPE_CHECKING:
-    from kbench.analysis.steps import Step
-    from kbench.records.series import Series
+    from kbench.records.history import Series
+    from kbench.stats.steps import Step
 
 
 def command(
@@ -41,9 +41,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Find the commit behind a step, by measuring commits side by side. Alone, it takes the latest slowdown."""
-    from kbench.machine.git import first_parents
-    from kbench.runner.bisect import bisect
-    from kbench.runner.run import Order
+    from kbench.engine.context import Order
+    from kbench.system.git import first_parents
+    from kbench.workflows.nightly.bisect import bisect
 
     device, timing = options.device(device), options.method(method, cache, constant)
     least = amounts.percent("--threshold", threshold) / 100
@@ -71,7 +71,7 @@ def command(
 
 def _latest_step(out: Path, op: str | None, impl: str | None, case: str | None) -> tuple["Series", "Step"]:
     from kbench.cli.history import with_steps
-    from kbench.render.history import step_text
+    from kbench.report.nightly.history import step_text
 
     found = with_steps(
         out, op, [Path(impl).stem if impl.endswith(".py") else impl] if impl else [], [case] if case else []
@@ -98,10 +98,10 @@ def _impl_of(series: "Series", step: "Step", out: Path) -> str:
 
 
 def _case(op: str, spec: str, device: str) -> Case:
-    from kbench.catalog.ops import load_op
-    from kbench.catalog.picks import cases_named
-    from kbench.runner.run import describe
-    from kbench.runner.server import fork_server
+    from kbench.engine.context import describe
+    from kbench.engine.launchers.fork import fork_server
+    from kbench.problems.native.find import load_op
+    from kbench.selection.picks import cases_named
 
     load_op(op)
     with fork_server() as server:
@@ -114,7 +114,7 @@ def _as_asked(method: Method) -> Method:
 
 
 def _text(found: Bisection) -> str:
-    from kbench.render.layout import paragraph
+    from kbench.report.layout import paragraph
 
     change = f"{found.change_pct or 0:+.1f}%"
     opening = found.problem or f"{found.op} {found.impl} {case_text(found.case)} changed by {change} in this commit:"

@@ -15,7 +15,7 @@ from kbench.records.schema import WORKING_TREE, Run, Settings, is_revision
 from kbench.text import encodable
 
 if TYPE_CHECKING:
-    from kbench.analysis.compare import Terms
+    from kbench.workflows.compare.verdicts import Terms
 
 _SIDE = "A stored run (file, id, tag, latest, baseline); or, to measure live, an impl file, an impl name or git:REV."
 _LIVE_ONLY = ("case", "budget", "device", "cache", "constant", "method", "seed", "timeout", "tag")
@@ -53,9 +53,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Say whether B is slower or faster than A, and what else changed. Alone, it takes the last two runs."""
-    from kbench.analysis.compare import Terms, compare_live
-    from kbench.analysis.settle import settle_live
-    from kbench.cli.stored import compared
+    from kbench.workflows.compare.follow_up import settle_live
+    from kbench.workflows.compare.stored import compared
+    from kbench.workflows.compare.verdicts import Terms, compare_live
 
     terms, form = (
         Terms(amounts.percent("--threshold", threshold) / 100, force, strict),
@@ -76,11 +76,11 @@ def command(
             raise typer.Exit(report_live(runs[0]))
         raise typer.Exit(_report(compared(runs[0], runs[1], terms, out), form, terms))
 
-    from kbench.catalog.sides import contests
     from kbench.cli.progress import watch_and_report
-    from kbench.runner.live import start_live
-    from kbench.runner.plan import check_method
-    from kbench.runner.run import Order
+    from kbench.engine.context import Order
+    from kbench.engine.plan import check_method
+    from kbench.workflows.compare.live import start_live
+    from kbench.workflows.compare.sides import contests
 
     if b is None and not is_revision(a):
         raise UserError(f"a live comparison needs two sides: kbench compare A {a}")
@@ -97,7 +97,7 @@ def command(
 
 
 def _is_live(a: str, b: str | None, out: Path) -> bool:
-    from kbench.catalog.sides import ops_with_impls
+    from kbench.workflows.compare.sides import ops_with_impls
 
     def is_run(name: str) -> bool:
         try:
@@ -119,8 +119,8 @@ def _is_live(a: str, b: str | None, out: Path) -> bool:
 
 def _stored_runs(a: str | None, b: str | None, out: Path, ops: list[str], impls: list[str]) -> list[Run]:
     """Two runs, or the one that a live comparison saved."""
-    from kbench.analysis.matching import narrowed
-    from kbench.cli import stored
+    from kbench.workflows.compare import stored
+    from kbench.workflows.compare.matching import narrowed
 
     # Large runs are millions of small objects, and none of them is garbage.
     gc.disable()
@@ -148,8 +148,8 @@ def _stored_runs(a: str | None, b: str | None, out: Path, ops: list[str], impls:
 
 
 def _report(comparison: Comparison, form: options.Format, terms: "Terms") -> int:
-    from kbench.analysis.compare import exit_code
-    from kbench.render import comparison as render
+    from kbench.report import comparison as render
+    from kbench.workflows.compare.verdicts import exit_code
 
     if form == "table":
         output.emit(render.comparison_text(comparison, output.width(), colour=output.colour()))

@@ -7,11 +7,11 @@ import typer
 
 from kbench.cli import options, output
 from kbench.errors import UserError
-from kbench.records.limits import Limits
+from kbench.records.roofline import Limits
 from kbench.records.schema import Environment, Method
 
 if TYPE_CHECKING:
-    from kbench.runner.worker import Launcher
+    from kbench.engine.process import Launcher
 
 
 def command(
@@ -20,11 +20,11 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Say what this machine has, what its card reaches, and what to do about what is missing."""
-    from kbench.machine.checkup import checkup
-    from kbench.render.layout import described
-    from kbench.render.limits import limits_lines
-    from kbench.runner.run import describe
-    from kbench.runner.server import fork_server
+    from kbench.engine.context import describe
+    from kbench.engine.launchers.fork import fork_server
+    from kbench.report.layout import described
+    from kbench.report.roofline import limits_lines
+    from kbench.workflows.doctor import checkup
 
     environment = problem = limits = None
     device = options.device(device)
@@ -49,8 +49,8 @@ def command(
 
 
 def _limits(launcher: "Launcher", environment: Environment, *, again: bool) -> Limits | None:
-    from kbench.runner.limits import cached_limits, card_limits
-    from kbench.runner.lock import gpu_lock
+    from kbench.engine.lock import gpu_lock
+    from kbench.engine.roofline import cached_limits, card_limits
 
     # Only measuring has to wait for a run that is using the card.
     if not again and (kept := cached_limits(environment, Method())):

@@ -9,7 +9,7 @@ import typer
 from kbench.cli import options, output
 
 if TYPE_CHECKING:
-    from kbench.render.history import Found
+    from kbench.report.nightly.history import Found
 
 
 def command(
@@ -20,7 +20,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show each row's times through the saved runs, and the steps in them."""
-    from kbench.render.history import BARS, PLAIN_BARS, history_json, history_text
+    from kbench.report.nightly.history import BARS, PLAIN_BARS, history_json, history_text
 
     found = with_steps(out, op, impl or [], case or [])
     bars = BARS if sys.stdout.encoding.lower().startswith("utf") else PLAIN_BARS
@@ -33,9 +33,9 @@ def exit_without_runs(out: Path) -> NoReturn:
 
 
 def with_steps(out: Path, op: str | None, impls: list[str], cases: list[str]) -> "Found":
-    from kbench.analysis.steps import find_steps
-    from kbench.cli.rows import chosen
-    from kbench.records.series import load_series
+    from kbench.records.history import load_series
+    from kbench.selection.stored_rows import chosen
+    from kbench.stats.steps import find_steps
 
     series = load_series(out, output.say)
     if not series:

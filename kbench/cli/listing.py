@@ -12,10 +12,10 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """List the ops, impls and suites found here and built in."""
-    from kbench.catalog.impls import load_impl
-    from kbench.catalog.ops import load_op, op_files
-    from kbench.catalog.suites import suite_description, suite_files
-    from kbench.render.catalog import catalog_json, catalog_text, op_text
+    from kbench.problems.impls import load_impl
+    from kbench.problems.native.find import load_op, op_files
+    from kbench.report.catalog import catalog_json, catalog_text, op_text
+    from kbench.selection.suites import suite_description, suite_files
 
     ops = [load_op(name) for name in ([op] if op else op_files())]
     impls = {each.name: [load_impl(*item) for item in each.impls().items()] for each in ops}

@@ -62,13 +62,13 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Run a suite, and judge it against the baseline and the nights before."""
-    from kbench.catalog.selection import select
-    from kbench.catalog.suites import night_rules
-    from kbench.cli.verdict import Delivery, run_night
-    from kbench.runner.night import within
-    from kbench.runner.plan import check_method
-    from kbench.runner.run import Order
-    from kbench.runner.start import resume_any, start_any
+    from kbench.engine.context import Order
+    from kbench.engine.plan import check_method
+    from kbench.selection.select import select
+    from kbench.selection.suites import night_rules
+    from kbench.workflows.nightly.delivery import Delivery, run_night
+    from kbench.workflows.nightly.run import within
+    from kbench.workflows.shard.dispatch import resume_any, start_any
 
     device, timing = options.devices(device), options.method(method, cache, constant)
     budget_s = None if budget is None else amounts.duration_s("--budget", budget)
@@ -120,8 +120,8 @@ def command(
 
 def _name(suite: str, impls: list[str], cases: list[str], method: Method) -> str:
     """Nights of one name follow each other. One that was narrowed for a quick look is no news about the whole."""
-    from kbench.catalog.files import shown
-    from kbench.catalog.suites import suite_files, suite_path
+    from kbench.problems.files import shown
+    from kbench.selection.suites import suite_files, suite_path
 
     if path := suite_path(suite):
         suite = path.stem if suite_files().get(path.stem) == path.absolute() else shown(path)

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from kbench.errors import UserError
-from kbench.records.atomic import write_atomically
+from kbench.system.atomic import write_atomically
 from kbench.text import printable
 
 

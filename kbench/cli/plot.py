@@ -16,6 +16,6 @@ def check_plot(path: Path | None) -> None:
 def write_plot(run: Run, path: Path | None, *, quiet: bool = False) -> None:
     if path:
         # matplotlib takes most of a second to import.
-        from kbench.render.curves import curves_picture
+        from kbench.report.pictures.curves import curves_picture
 
         output.write_file(path, curves_picture(run, path.suffix.lower()[1:]), quiet=quiet)

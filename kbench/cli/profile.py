@@ -36,10 +36,10 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show where a call's time goes, and how far it is from the card's limit."""
-    from kbench.catalog.selection import select
     from kbench.cli.progress import run_report, watch_and_report
-    from kbench.runner.plan import check_method
-    from kbench.runner.run import Order, start_run
+    from kbench.engine.context import Order, start_run
+    from kbench.engine.plan import check_method
+    from kbench.selection.select import select
 
     selections = select(options.targets(targets, impl), impl or [], case or [])
     if trace and plot and trace.absolute() == plot.absolute():
@@ -62,10 +62,10 @@ def command(
 
 def _write_files(run: Run, trace: Path | None, plot: Path | None) -> None:
     if trace:
-        from kbench.render.timeline import timeline_json
+        from kbench.report.timeline import timeline_json
 
         output.write_file(trace, timeline_json(run))
     if plot:
-        from kbench.render.plots import profile_picture
+        from kbench.report.pictures.plots import profile_picture
 
         output.write_file(plot, profile_picture(run, plot.suffix.lower()[1:]))

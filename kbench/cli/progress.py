@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from kbench.analysis.findings import exit_code
 from kbench.cli import options, output
 from kbench.records import store
 from kbench.records.encode import run_json
+from kbench.records.results import exit_code
 from kbench.records.schema import TIMED_KINDS, Case, Job, Result, Run, case_text
-from kbench.render.profile import profile_text
-from kbench.render.terminal import run_text
+from kbench.report.profile import profile_text
+from kbench.report.terminal import run_text
 from kbench.text import printable
 from kbench.units import time_text
 

@@ -34,13 +34,13 @@ def command(
 
 
 def write_report(out: Path, file: Path, ops: list[str], impls: list[str], *, quiet: bool = False) -> bool:
-    from kbench.analysis.matching import narrowed
-    from kbench.analysis.night import judge
-    from kbench.analysis.steps import find_steps
-    from kbench.cli.rows import named
-    from kbench.records.series import load_series
-    from kbench.render.report import Latest, report_html
-    from kbench.runner.confirm import load_past
+    from kbench.records.history import load_series
+    from kbench.report.nightly.html import Latest, report_html
+    from kbench.selection.stored_rows import named
+    from kbench.stats.steps import find_steps
+    from kbench.workflows.compare.matching import narrowed
+    from kbench.workflows.nightly.remeasure import load_past
+    from kbench.workflows.nightly.verdicts import judge
 
     series = named(named(load_series(out, output.say), "op", ops, out), "impl", impls, out)
     latest, entries = [], store.entries(out)

@@ -40,12 +40,12 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Check each impl, time it, and save the run."""
-    from kbench.catalog.sweep import select_swept
     from kbench.cli.progress import run_report, watch_and_report
+    from kbench.engine.context import Order
+    from kbench.engine.plan import check_method
     from kbench.records import store
-    from kbench.runner.plan import check_method
-    from kbench.runner.run import Order
-    from kbench.runner.start import resume_any, start_any
+    from kbench.selection.sweep import select_swept
+    from kbench.workflows.shard.dispatch import resume_any, start_any
 
     def report(run: Run) -> int:
         code = run_report(as_json=as_json)(run)
@@ -71,8 +71,8 @@ def command(
     wishes = options.slurm(slurm, device, partition, gpus, time, shards)
     order = Order("run", options.command_line(), timing, settings, device, out, options.tag(tag), slurm=wishes)
     if watch:
-        from kbench.catalog.watched import Watched
         from kbench.cli.watch import watch_saves
+        from kbench.workflows.watch.files import Watched
 
         watch_saves(order, Watched(options.targets(targets, impl), choose), plot)
     watch_and_report(lambda watcher: start_any(order, selections, watcher), report)

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 import kbench
-from kbench.catalog.files import shown
 from kbench.cli import options, output
 from kbench.errors import UserError
+from kbench.problems.files import shown
 from kbench.records.schema import Slurm
 from kbench.text import encodable, printable
 
@@ -45,8 +45,8 @@ def command(
     time: options.JobTime = None,
 ) -> None:
     """Print a definition that runs `kbench nightly` in this folder with this Python. It installs nothing."""
-    from kbench.machine.git import git
-    from kbench.render import schedules
+    from kbench.report.nightly import schedules
+    from kbench.system.git import git
 
     clock = re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", at.strip())
     if clock is None:
@@ -79,8 +79,8 @@ def command(
 def _checked(context: typer.Context, words: list[str], scheduler: Scheduler) -> dict[str, Any]:
     """A mistake is better found now than by the first night."""
     from kbench import amounts
-    from kbench.catalog.selection import select
-    from kbench.catalog.suites import night_rules
+    from kbench.selection.select import select
+    from kbench.selection.suites import night_rules
 
     root: Any = context.find_root()
     night: dict[str, Any] = root.command.get_command(root, "nightly").make_context("nightly", list(words), root).params

@@ -22,9 +22,9 @@ def command(
 ) -> None:
     """Print a saved run."""
     from kbench.cli.progress import terminal_text
-    from kbench.render.layout import paragraph
-    from kbench.render.markdown import run_markdown
-    from kbench.render.rows import provenance
+    from kbench.report.layout import paragraph
+    from kbench.report.markdown import run_markdown
+    from kbench.report.tables import provenance
 
     check_plot(plot)
     path, run = store.open_run(name, out, output.say)

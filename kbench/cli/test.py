@@ -47,10 +47,10 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Check each impl on every case, without timing it."""
-    from kbench.catalog.sweep import select_swept
     from kbench.cli.progress import run_report, watch_and_report
-    from kbench.runner.run import Order, start_run
-    from kbench.runner.sanitizer import find_sanitizer
+    from kbench.engine.context import Order, start_run
+    from kbench.engine.launchers.sanitizer import find_sanitizer
+    from kbench.selection.sweep import select_swept
 
     selections = select_swept(options.targets(targets, impl), impl or [], case or [], sweep or [])
     if sanitize:

@@ -8,18 +8,18 @@ from typing import NoReturn
 
 import msgspec
 
-from kbench.analysis.versions import JobKey, Version, job_key, new_version
-from kbench.catalog.watched import Watched
 from kbench.cli import output
 from kbench.cli.plot import write_plot
 from kbench.cli.progress import watching
+from kbench.engine.context import Order
+from kbench.engine.plan import Task
 from kbench.errors import UserError
 from kbench.records.schema import method_text
-from kbench.render.watch import best_text, version_text
-from kbench.runner.plan import Task
-from kbench.runner.rounds import Round, Rounds, open_rounds
-from kbench.runner.run import Order
+from kbench.records.versions import JobKey, Version, job_key, new_version
+from kbench.report.watch import best_text, version_text
 from kbench.text import counted
+from kbench.workflows.watch.files import Watched
+from kbench.workflows.watch.rounds import Round, Rounds, open_rounds
 
 _POLL_S = 0.03
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from kbench.records.limits import Bound, Limits
 from kbench.records.profile import Launch, Profile
+from kbench.records.roofline import Bound, Limits
 
 SCHEMA = 1
 

@@ -11,9 +11,9 @@ from typing import TypeVar
 import msgspec
 
 from kbench.errors import UserError, unknown
-from kbench.records.atomic import write_atomically
 from kbench.records.encode import run_csv, run_json
 from kbench.records.schema import SCHEMA, Environment, Night, Pin, Run
+from kbench.system.atomic import write_atomically
 from kbench.text import as_utf8
 
 MAX_RUN_BYTES = 1 << 30

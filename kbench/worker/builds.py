@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from kbench.machine.cache import cache_folder
+from kbench.system.paths import cache_folder
 
 
 class _Baton:

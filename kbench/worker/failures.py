@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from kbench.protocol import Failed
 from kbench.text import encodable
+from kbench.worker.protocol import Failed
 
 _HARNESS = (str(Path(__file__).parent), "<frozen importlib")
 _MAX_LINES = 12

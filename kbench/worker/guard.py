@@ -16,8 +16,8 @@ from typing import Any
 
 import torch
 
-from kbench.protocol import Rejected
-from kbench.worker.precision import read_precision, write_precision
+from kbench.numerics.precision import read_precision, write_precision
+from kbench.worker.protocol import Rejected
 
 _ABSENT = object()
 _TIMERS = re.compile(r"(_cuda_)?synchronize|Event|(_cuda)?_sleep|(perf_counter|monotonic|time)(_ns)?")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from kbench.machine.git import copy_holding
+from kbench.system.git import copy_holding
 
 
 @dataclass

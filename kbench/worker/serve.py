@@ -13,21 +13,21 @@ from multiprocessing.connection import Connection
 
 import msgspec
 
-from kbench import protocol
+from kbench.devices.choose import describe
 from kbench.errors import UserError
-from kbench.machine import memory, processes
-from kbench.protocol import Describe, Done, Load, MeasureLimits, Release, Reply, Request, Unusable
+from kbench.system import memory, processes
 from kbench.text import encodable
-from kbench.worker.audit import audit
-from kbench.worker.bench import Bench
-from kbench.worker.checks import check
-from kbench.worker.costs import inspect, meter
-from kbench.worker.describe import describe
+from kbench.worker import protocol
+from kbench.worker.case_runner import Bench
+from kbench.worker.checks.audit import audit
+from kbench.worker.checks.calls import check
 from kbench.worker.failures import classify
-from kbench.worker.limits import Yardstick
-from kbench.worker.rig import Rig, build_rig, spare_rig
-from kbench.worker.sampling import Sampler
-from kbench.worker.tracing import expose, trace
+from kbench.worker.loaded_impl import Rig, build_rig, spare_rig
+from kbench.worker.profiling.costs import inspect, meter
+from kbench.worker.profiling.tracing import expose, trace
+from kbench.worker.protocol import Describe, Done, Load, MeasureLimits, Release, Reply, Request, Unusable
+from kbench.worker.roofline import Yardstick
+from kbench.worker.timed_calls import Sampler
 
 
 class _Session:

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kbench.protocol import Rejected
-from kbench.worker import nested
-from kbench.worker.contract import Outcome
-from kbench.worker.devices import Device
+from kbench.devices.nvidia.gpu import Device
+from kbench.numerics import nested
+from kbench.problems.interface import Outcome
+from kbench.worker.protocol import Rejected
 
 _GLIMPSE_ELEMENTS = 1024
 _PLAIN = (Tensor, torch.nn.Parameter)

@@ -1,9 +1,9 @@
 """The state in which a timed call finds the cache and the stream, and the least time that follows from it."""
 
-from kbench.worker import nested
-from kbench.worker.bench import Bench, Call, Watcher
-from kbench.worker.contract import Data, Draw
-from kbench.worker.judge import as_real
+from kbench.numerics import nested
+from kbench.numerics.compare import as_real
+from kbench.problems.interface import Data, Draw
+from kbench.worker.case_runner import Bench, Call, Watcher
 
 
 def staged_call(bench: Bench, draw: Draw, hold_us: float, around: Watcher = None) -> Call:

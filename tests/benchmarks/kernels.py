@@ -18,7 +18,7 @@ sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).res
 from harness import ROOT, run_json, write
 from timing import report
 
-from kbench.catalog.ops import load_op
+from kbench.problems.native.find import load_op
 from kbench.records.schema import case_text
 
 FASTEST = {"conv2d": "fft_fused", "histogram": "lane_counters", "vectorsum": "collector"}

@@ -58,14 +58,14 @@ def trace(op_name, impl, kernel_name, size):
     """Take samples as a worker does, but under CUPTI. Runs in a process of its own, as a worker would."""
     import torch
 
-    from kbench.catalog.impls import impl_files
-    from kbench.catalog.ops import load_op
-    from kbench.protocol import Load, Pulse
+    from kbench.engine.plan import source
+    from kbench.problems.impls import impl_files
+    from kbench.problems.native.find import load_op
     from kbench.records.schema import Method
-    from kbench.runner.plan import source
-    from kbench.worker.bench import Bench
-    from kbench.worker.rig import build_rig
-    from kbench.worker.sampling import Sampler
+    from kbench.worker.case_runner import Bench
+    from kbench.worker.loaded_impl import build_rig
+    from kbench.worker.protocol import Load, Pulse
+    from kbench.worker.timed_calls import Sampler
 
     uuid = f"GPU-{torch.cuda.get_device_properties(0).uuid}"
     with tempfile.TemporaryFile() as shared:

@@ -1,0 +1,144 @@
+"""Load CUDA C++ for the current device, and launch it on torch's current stream."""
+
+import ctypes
+import functools
+import itertools
+import operator
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from cuda.bindings import driver
+
+from kbench.devices.nvidia.build import build_cubin, build_library
+
+Argument = torch.Tensor | int | float | None
+Shape = int | tuple[int, ...]
+
+_INTEGERS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
+
+
+class Kernel:
+    """A loaded kernel. `load_kernel` makes one."""
+
+    def __init__(self, name: str, function: Any) -> None:
+        self._name, self._function = name, function
+        self._widths = _parameter_widths(function)
+        self._shared_limit = 0
+
+    def resident_blocks(self, threads: int, shared_bytes: int = 0) -> int:
+        """How many blocks the whole card runs at once, which is the most that a cooperative launch takes."""
+        self._allow(shared_bytes)
+        (per_sm,) = _call(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, self._function, threads, shared_bytes)
+        return int(per_sm * torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count)
+
+    def launch(
+        self, grid: Shape, block: Shape, *args: Argument, shared_bytes: int = 0, cooperative: bool = False
+    ) -> None:
+        values = pack_arguments(self._name, self._widths, args)
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        self._allow(shared_bytes)
+        stream = torch.cuda.current_stream().cuda_stream
+        common = (self._function, *_xyz(grid), *_xyz(block), shared_bytes, stream, ctypes.addressof(pointers))
+        try:
+            if cooperative:
+                _call(driver.cuLaunchCooperativeKernel, *common)
+            else:
+                _call(driver.cuLaunchKernel, *common, 0)
+        except RuntimeError as error:
+            raise RuntimeError(f"{self._name}<<<{grid}, {block}, {shared_bytes}>>>: {error}") from None
+
+    def _allow(self, shared_bytes: int) -> None:
+        # A block gets more than 48 KiB only if the kernel has asked for it beforehand.
+        if shared_bytes > self._shared_limit:
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _call(driver.cuFuncSetAttribute, self._function, limit, shared_bytes)
+            self._shared_limit = shared_bytes
+
+
+def load_kernel(source: str | os.PathLike[str], name: str, defines: Mapping[str, int | str] | None = None) -> Kernel:
+    """The extern "C" kernel of this name, built by NVRTC. Asking again in one process costs a dictionary look-up."""
+    options = tuple(f"-D{macro}={value}" for macro, value in (defines or {}).items())
+    return _kernel(os.fspath(source), options, torch.cuda.current_device(), name)
+
+
+def load_library(source: str | os.PathLike[str]) -> ctypes.CDLL:
+    """A file with host code as well, such as calls of CUB's device-wide algorithms, built by nvcc."""
+    return _library(os.fspath(source), torch.cuda.current_device())
+
+
+def pack_arguments(name: str, widths: list[int], args: tuple[Argument, ...]) -> list[Any]:
+    """The driver copies whatever bytes it is pointed at, so a wrong count or width would only show as garbage."""
+    if len(args) != len(widths):
+        raise TypeError(f"{name} takes {len(widths)} arguments, but got {len(args)}")
+    values = []
+    for position, (arg, width) in enumerate(zip(args, widths, strict=True), 1):
+        try:
+            values.append(_packed(arg, width))
+        except TypeError as error:
+            raise TypeError(f"{name}, argument {position}: {error}") from None
+    return values
+
+
+def _packed(arg: Argument, width: int) -> Any:
+    if isinstance(arg, torch.Tensor) or arg is None:
+        if width != ctypes.sizeof(ctypes.c_void_p):
+            raise TypeError(f"got a pointer, but the parameter has {width} bytes")
+        if arg is not None and not arg.is_cuda and not arg.is_pinned():
+            raise TypeError(f"the tensor is on {arg.device}, where the GPU cannot reach it")
+        return ctypes.c_void_p(None if arg is None else arg.data_ptr())
+    if isinstance(arg, float):
+        if width not in (4, 8):
+            raise TypeError(f"got a float, but the parameter has {width} bytes")
+        return ctypes.c_float(arg) if width == 4 else ctypes.c_double(arg)
+    whole, bits = operator.index(arg), 8 * width
+    if width not in _INTEGERS or not -(1 << bits - 1) <= whole < 1 << bits:
+        raise TypeError(f"{whole} does not fit a parameter of {width} bytes")
+    return _INTEGERS[width](whole)
+
+
+@functools.cache
+def _kernel(source: str, options: tuple[str, ...], device: int, name: str) -> Kernel:
+    status, function = driver.cuModuleGetFunction(_module(source, options, device), name.encode())
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(f'{Path(source).name} has no extern "C" kernel named {name} ({status.name})')
+    return Kernel(name, function)
+
+
+@functools.cache
+def _module(source: str, options: tuple[str, ...], device: int) -> Any:
+    cubin = build_cubin(Path(source), _arch(device), options)
+    torch.cuda.synchronize()  # torch creates its context on first use, and the driver needs it to exist.
+    (module,) = _call(driver.cuModuleLoadData, cubin)
+    return module
+
+
+@functools.cache
+def _library(source: str, device: int) -> ctypes.CDLL:
+    with build_library(Path(source), _arch(device)) as path:
+        return ctypes.CDLL(str(path))
+
+
+def _arch(device: int) -> str:
+    major, minor = torch.cuda.get_device_capability(device)
+    # Only code built for the "a" target may use Hopper's wgmma and setmaxnreg.
+    return f"sm_{major}{minor}{'a' if major == 9 else ''}"
+
+
+def _parameter_widths(function: Any) -> list[int]:
+    infos = (driver.cuFuncGetParamInfo(function, index) for index in itertools.count())
+    return [width for *_, width in itertools.takewhile(lambda info: info[0] == driver.CUresult.CUDA_SUCCESS, infos)]
+
+
+def _xyz(shape: Shape) -> tuple[int, ...]:
+    sizes = shape if isinstance(shape, tuple) else (shape,)
+    return (*sizes, *(1,) * (3 - len(sizes)))
+
+
+def _call(function: Any, *args: Any) -> list[Any]:
+    status, *values = function(*args)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(f"{function.__name__}: {status.name}")
+    return list(values)

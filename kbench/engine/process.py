@@ -1,0 +1,152 @@
+"""The runner's handle on one worker process. However the worker ends, asking it raises Rejected."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Collection
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import msgspec
+
+import kbench.worker
+from kbench.engine.logs import Drain, Log
+from kbench.errors import UserError
+from kbench.worker import protocol
+from kbench.worker.protocol import Failed, Pulse, Rejected, Reply, Request, Unusable
+
+_POLL_S = 0.1
+# kbench's own steps (starting CUDA, the reference) do not count against --timeout, but they too must end.
+_HARNESS_LIMIT_S = 300.0
+_STACK_DUMP_S = 0.2
+_HARNESS_FRAME = re.compile(rf'{re.escape(str(Path(kbench.worker.__file__).parent))}|"<frozen |"<string>"')
+
+Expected = TypeVar("Expected")
+
+
+class Launcher(Protocol):
+    def fork(self, channel: int, log: int, pulse: int) -> int: ...
+    def end(self, pid: int) -> int: ...
+
+
+class Worker:
+    def __init__(self, launcher: Launcher, log: Log | None, timeout_s: float) -> None:
+        self._launcher, self._timeout_s = launcher, timeout_s
+        self._drain = Drain(log)
+        self._posted = 0
+        self._interrupt: Callable[[], None] = lambda: None
+        self._exit_code: int | None = None
+        ours, theirs = socket.socketpair()
+        self._channel = Connection(ours.detach())
+        try:
+            with theirs, tempfile.TemporaryFile() as shared:
+                shared.truncate(Pulse.SIZE)
+                self._pulse = Pulse(shared.fileno())
+                self._pid = launcher.fork(theirs.fileno(), self._drain.writer, shared.fileno())
+        finally:
+            os.close(self._drain.writer)
+
+    def assign(self, log: Log, interrupt: Callable[[], None]) -> None:
+        """`interrupt` is called while a reply is waited for. If it raises, this worker can only be ended."""
+        self._drain.log, self._drain.tail, self._interrupt = log, b"", interrupt
+
+    def busy(self, wait_s: float) -> bool:
+        """Whether the next reply has yet to come."""
+        return self._posted > 0 and not self._channel.poll(wait_s)
+
+    def gone(self) -> bool:
+        """Of a worker that owes no reply: then only its end makes the channel readable."""
+        return self._exit_code is not None or self._channel.poll(0)
+
+    def post(self, request: Request) -> None:
+        """Start a request without waiting for its reply."""
+        with contextlib.suppress(OSError):  # A dead worker shows when the reply is read.
+            protocol.send(self._channel, request)
+        self._posted += 1
+
+    def settle(self) -> Reply | None:
+        """Wait for all that was posted, and give the last reply."""
+        reply = None
+        while self._posted:
+            self._posted -= 1
+            reply = self._receive()
+        return reply
+
+    def ask(self, request: Request, expected: type[Expected]) -> Expected:
+        self.settle()
+        self.post(request)
+        reply = self.settle()
+        assert isinstance(reply, expected)
+        return reply
+
+    def hang_up(self) -> None:
+        """The worker then ends by itself."""
+        self._channel.close()
+
+    def kill(self) -> None:
+        """Start the end without waiting for it: a CUDA context takes a while to go."""
+        if self._exit_code is None:
+            with contextlib.suppress(OSError):
+                os.kill(self._pid, signal.SIGKILL)
+
+    def end(self) -> int:
+        if self._exit_code is None:
+            self._exit_code = self._launcher.end(self._pid)
+            self._channel.close()
+            self._drain.finish()
+        return self._exit_code
+
+    def _receive(self) -> Reply:
+        began = time.monotonic()
+        try:
+            while not self._channel.poll(_POLL_S):
+                self._interrupt()
+                in_impl, since = self._pulse.read()
+                limit = self._timeout_s if in_impl else max(self._timeout_s, _HARNESS_LIMIT_S)
+                if time.monotonic() - (since if in_impl else max(since, began)) > limit:
+                    raise self._timed_out(limit)
+            reply: Reply = protocol.receive(self._channel, Reply)
+        except (EOFError, OSError, msgspec.DecodeError):
+            raise self._died() from None
+        if isinstance(reply, Unusable):
+            raise UserError(reply.message)
+        if isinstance(reply, Failed):
+            raise Rejected(reply.status, reply.message, reply.accuracy)
+        return reply
+
+    def _timed_out(self, limit: float) -> Rejected:
+        with contextlib.suppress(OSError):
+            os.kill(self._pid, signal.SIGUSR1)
+        time.sleep(_STACK_DUMP_S)
+        self.end()
+        return Rejected("timeout", "\n".join([f"did not finish within {limit:g} s (--timeout)", *self._last_words()]))
+
+    def _died(self) -> Rejected:
+        code = self.end()
+        cause = f"exited with code {code}"
+        if code < 0:
+            cause = f"was killed by {next((each.name for each in signal.Signals if each == -code), f'signal {-code}')}"
+        if code == -signal.SIGKILL:
+            cause += ", which is also how Linux ends a process when memory runs out"
+        return Rejected("crash", "\n".join([f"its process {cause}", *self._last_words()]))
+
+    def _last_words(self) -> list[str]:
+        """The last lines that the worker printed, and the top of the stack that faulthandler dumped."""
+        text = self._drain.tail.decode(errors="replace")
+        start = re.search(r"Fatal Python error|(?:Current thread|Thread) 0x[0-9a-f]+ .*\(most recent call first", text)
+        printed, dump = (text[: start.start()], text[start.start() :]) if start else (text, "")
+        frames = [line for line in dump.rpartition("most recent call first")[2].splitlines() if 'File "' in line]
+        own = [line.replace(f'"{Path.cwd()}/', '"') for line in frames if not _HARNESS_FRAME.search(line)]
+        return [line[:200] for line in printed.splitlines() if line.strip()][-5:] + own[:3]
+
+
+def end_together(workers: Collection[Worker]) -> None:
+    for worker in workers:
+        worker.kill()
+    for worker in workers:
+        worker.end()

@@ -1,0 +1,194 @@
+"""Compare one output with the reference, and say where it is off."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy
+import torch
+from torch import Tensor
+
+from kbench.problems.interface import Verdict
+from kbench.records.schema import Accuracy, Finding
+from kbench.text import counted
+
+# A comparison takes several float64 copies of what it compares, so a large output goes piece by piece.
+PIECE_ELEMENTS = 1 << 26
+
+_Piece = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The reference's values, and the dtype that an impl must return. It may be off by limit + relative × |value|."""
+
+    values: Tensor
+    limit: Tensor | float
+    dtype: torch.dtype
+    relative: float = 0.0
+
+
+def judge(
+    output: Tensor, expected: Expected, fill: float | None = None, *, explain: bool = True, values: bool = True
+) -> Verdict:
+    """`fill` is what the output buffer held before the call. Without `values` only the shape and dtype count."""
+    shape, findings = expected.values.shape, []
+    if not shape and output.shape == (1,):
+        findings.append(Finding("output-shape", "returns shape [1] where the op gives a scalar. Return `out[0]`."))
+        output = output[0]
+    if output.shape != shape:
+        return Verdict(f"returned shape {list(output.shape)}, expected {list(shape)}")
+    if output.dtype != expected.dtype:
+        got, wanted = (str(dtype).removeprefix("torch.") for dtype in (output.dtype, expected.dtype))
+        if not (_is_integer(output.dtype) and _is_integer(expected.dtype)):
+            return Verdict(f"returned {got}, expected {wanted}")
+        message = f"returns {got} where the op gives {wanted}. The values are right here, but may not fit elsewhere."
+        findings.append(Finding("output-dtype", message))
+    if not values:
+        return Verdict(None, Accuracy(1, None, None, None), tuple(findings))
+    if output.numel() == 0:
+        return Verdict(None, Accuracy(1, 0.0, 0.0, 0.0), tuple(findings))
+
+    output, expected = as_real(output), _spread_out(expected)
+    pieces, figures = list(_pieces(output.shape)), []
+    for piece in pieces:
+        error, used, _ = _compared(output, expected, piece)
+        squares = expected.values[piece].double().nan_to_num(0.0, 0.0, 0.0).square_().sum()
+        figures.append(torch.stack([error.max(), used.max(), squares]))
+        del error, used
+    largest, shares, sums = torch.stack(figures).T.tolist()
+    worst, most_used, scale = max(largest), max(shares), math.sqrt(sum(sums) / output.numel())
+    relative = worst / scale if scale else (math.inf if worst else 0.0)
+    accuracy = Accuracy(1, _finite(worst), _finite(relative), _finite(100 * most_used))
+    if most_used <= 1:
+        return Verdict(None, accuracy, tuple(findings))
+    return Verdict(_explain(output, expected, pieces[shares.index(most_used)], fill) if explain else "off", accuracy)
+
+
+def errors(output: Tensor, expected: Tensor) -> Tensor:
+    """Absolute errors in float64. A NaN or Inf is right only where the reference has the same."""
+    if not (output.is_floating_point() or expected.is_floating_point()):
+        # float64 cannot tell large integers apart.
+        differs = output.long() != expected.long()
+        return torch.where(differs, (output.double() - expected.double()).abs_().clamp_(min=1), 0.0)
+    actual, expected = output.double(), expected.double()
+    same = (actual == expected) | (actual.isnan() & expected.isnan())
+    return torch.where(same, 0.0, (actual - expected).abs_().nan_to_num_(math.inf, math.inf))
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _spread_out(expected: Expected) -> Expected:
+    """With real values, and a limit of their shape."""
+    values = as_real(expected.values)
+    limit = torch.as_tensor(expected.limit, dtype=torch.float64, device=values.device)
+    limit = limit.unsqueeze(-1) if 0 < limit.dim() < values.dim() else limit
+    return Expected(values, limit.expand_as(values), expected.dtype, expected.relative)
+
+
+def _pieces(shape: tuple[int, ...]) -> Iterator[_Piece]:
+    if math.prod(shape) <= PIECE_ELEMENTS:
+        yield ()
+        return
+    rows = max(1, PIECE_ELEMENTS // math.prod(shape[1:]))
+    for start in range(0, shape[0], rows):
+        yield from ((slice(start, start + rows), *inner) for inner in _pieces(shape[1:]))
+
+
+def _compared(output: Tensor, expected: Expected, piece: _Piece) -> tuple[Tensor, Tensor, Tensor]:
+    """Each element's error, the share of its limit that this uses, and that limit."""
+    assert isinstance(expected.limit, Tensor)
+    values, limit = expected.values[piece], expected.limit[piece]
+    if expected.relative:
+        limit = values.double().nan_to_num(0.0, 0.0, 0.0).abs_().mul_(expected.relative).add_(limit)
+    error = errors(output[piece], values)
+    # An error of 0 within a limit of 0 uses none of it; any other NaN here comes from the op's tolerance.
+    return error, torch.where(error == 0, 0.0, error / limit).nan_to_num_(math.inf, math.inf, math.inf).abs_(), limit
+
+
+def _explain(output: Tensor, expected: Expected, worst_piece: _Piece, fill: float | None) -> str:
+    bad, untouched, infinite = torch.empty_like(output, dtype=torch.bool, memory_format=torch.contiguous_format), 0, 0
+    for piece in _pieces(output.shape):
+        bad[piece] = off = _compared(output, expected, piece)[1] > 1
+        actual = output[piece].double()
+        infinite += int((off & ~actual.isfinite()).sum())
+        if fill is not None:
+            untouched += int((off & (actual.isnan() if math.isnan(fill) else actual == float(fill))).sum())
+    count = int(bad.count_nonzero())
+    index, worst = _worst(output, expected, worst_piece)
+    if output.dim() == 0:
+        parts = [f"the result is off: {worst}"]
+    else:
+        share = f"{count:,} of {counted(bad.numel(), 'element')} {'is' if count == 1 else 'are'} off"
+        parts = [f"{share}, {_place(bad, count)}", f"Worst at {index}: {worst}"]
+    if untouched:
+        parts.append(f"{'It holds' if bad.numel() == 1 else f'{untouched:,} hold'} what the buffer held before")
+    if infinite and output.dim():
+        parts.append(f"{infinite:,} {'is' if infinite == 1 else 'are'} NaN or Inf")
+    return ". ".join(parts)
+
+
+def _worst(output: Tensor, expected: Expected, piece: _Piece) -> tuple[list[int], str]:
+    error, used, limit = _compared(output, expected, piece)
+    # With a limit of 0 every wrong element is infinitely far out, so the error itself breaks the tie.
+    flat = int(torch.where(used == used.max(), error, -1.0).flatten().argmax())
+    # torch's own unravel_index imports sympy, which takes seconds.
+    within = tuple(map(int, numpy.unravel_index(flat, error.shape)))
+    right, actual, off, allowed = (
+        each[within].item() for each in (expected.values[piece], output[piece], error, limit)
+    )
+    index = [place + (piece[dim].start if dim < len(piece) else 0) for dim, place in enumerate(within)]
+    return index, f"expected {right:.10g}, got {actual:.10g} (error {off:.3g}, limit {allowed:.3g})"
+
+
+def _place(bad: Tensor, count: int) -> str:
+    total, flat = bad.numel(), bad.flatten()
+    if count == total:
+        return "everywhere"
+    names = {bad.dim() - 1: "column", bad.dim() - 2: "row"} if bad.dim() > 1 else {0: "element"}
+    if bad.dim() == 4:
+        names |= {0: "batch item", 1: "channel"}
+    spans, words = [], []
+    for dim, size in enumerate(bad.shape):
+        hit = bad.movedim(dim, 0).reshape(size, -1).any(1)
+        span, description = _span(hit, names.get(dim, f"dimension-{dim} slice"))
+        spans.append(span)
+        words += [description] if description else []
+    tail = f"in a tail of {counted(count, 'element')}" if bool(flat[-count:].all()) else None
+    if tail and (bad.dim() == 1 or count % bad.shape[-1]):
+        return tail
+    return f"all in {' and '.join(words)}: [{', '.join(spans)}]" if words else "spread over the whole output"
+
+
+def _span(hit: Tensor, name: str) -> tuple[str, str | None]:
+    """`hit` stays a mask: a Python list of a long vector's indices takes minutes and gigabytes."""
+    size, count = len(hit), int(hit.count_nonzero())
+    if count == size:
+        return ":", None
+    first, last = _first(hit), size - 1 - _first(hit.flip(0))
+    if count == 1:
+        return str(first), f"the last {name}" if first == size - 1 else f"{name} {first}"
+    if count == last + 1 - first:
+        ends = f"the {'last' if last == size - 1 else 'first'} {count} {name}s"
+        return f"{first}:{last + 1}", ends if first == 0 or last == size - 1 else f"{name}s {first} to {last}"
+    step = 1 + _first(hit[first + 1 :])
+    if 2 < count == len(range(first, size, step)) and hit[first::step].all():
+        return f"{first}::{step}", f"one {name} in every {step}"
+    if count <= 4:
+        places = hit.nonzero().flatten().tolist()
+        return str(places), f"{name}s {', '.join(map(str, places))}"
+    return (f"{first}:{last + 1}", f"{name}s {first} to {last}") if last - first < size // 2 else (":", None)
+
+
+def _first(mask: Tensor) -> int:
+    return int(mask.view(torch.uint8).argmax())
+
+
+def _is_integer(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
+
+
+def _finite(value: float) -> float | None:
+    return float(f"{value:.4g}") if math.isfinite(value) else None

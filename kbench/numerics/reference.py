@@ -1,0 +1,72 @@
+"""The answer of a problem that has a reference: each output's right values, and the error allowed in them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from kbench.numerics import nested
+from kbench.numerics.compare import Expected, judge
+from kbench.problems.interface import Fill, Outcome, Verdict
+from kbench.records.schema import Accuracy
+from kbench.stats.samples import worst_accuracy
+from kbench.text import counted
+
+_NEAR_PCT = 500
+
+
+@dataclass(frozen=True)
+class Reference:
+    exact: Outcome
+    # One for each tensor in `exact`.
+    parts: list[Expected]
+    # An op's own checker. It says what is wrong, and the limits are then not used.
+    check: Callable[[Outcome], str | None] | None = None
+    # What to say of an output that is only just off.
+    near_miss: str | None = None
+
+    def ideal(self) -> Outcome:
+        outcome: Outcome = nested.replaced(self.exact, (part.values.to(part.dtype) for part in self.parts))
+        return outcome
+
+    def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> Verdict:
+        wanted, given = outputs(self.exact), outputs(outcome)
+        if problem := _other_structure(self.exact.returned, outcome.returned):
+            return Verdict(problem)
+        verdicts = []
+        for name, part in zip(wanted, self.parts, strict=True):
+            held = fill(part.dtype) if fill and name.startswith("result") else None
+            verdict = judge(given[name], part, held, explain=explain, values=self.check is None)
+            if verdict.problem:
+                used = verdict.accuracy and verdict.accuracy.tolerance_used_pct
+                hint = f". {self.near_miss}" if self.near_miss and used and used < _NEAR_PCT else ""
+                return replace(verdict, problem=f"{name}: ".removeprefix("result: ") + verdict.problem + hint)
+            verdicts.append(verdict)
+        worst = worst_accuracy([verdict.accuracy for verdict in verdicts if verdict.accuracy])
+        accuracy = Accuracy(1, worst.max_abs_error, worst.max_rel_error, worst.tolerance_used_pct)
+        findings = tuple(finding for verdict in verdicts for finding in verdict.findings)
+        return Verdict(self.check(outcome) if self.check else None, accuracy, findings)
+
+
+def outputs(outcome: Outcome) -> dict[str, Tensor]:
+    """By the names that messages give them."""
+    found = nested.labelled(outcome.returned, "result")
+    for name, value in outcome.updated.items():
+        found |= nested.labelled(value, f"its input {name}")
+    return found
+
+
+def _other_structure(wanted: object, given: object) -> str | None:
+    paths = list(nested.labelled(wanted))
+    # What an op that works in place returns is of no interest.
+    if not paths or set(paths) == set(nested.labelled(given)):
+        return None
+    return f"returned {_described(given)}, not {_described(wanted)}"
+
+
+def _described(value: object) -> str:
+    if value is None or isinstance(value, Tensor):
+        return "None" if value is None else "a tensor"
+    count = len(nested.tensors(value))
+    keys = f" under {', '.join(map(repr, value))}" if isinstance(value, dict) else ""
+    return f"a {type(value).__name__} of {counted(count, 'tensor')}{keys}" if count else type(value).__name__

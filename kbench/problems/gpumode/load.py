@@ -1,0 +1,124 @@
+"""A GPU MODE problem: its own generator and its own checker."""
+
+import contextlib
+import importlib
+import json
+import os
+import types
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kbench.devices.nvidia.gpu import Device
+from kbench.numerics import nested
+from kbench.problems.errors import fault, located, own_code
+from kbench.problems.importer import import_file, provide_modules
+from kbench.problems.interface import Data, Draw, Fill, Kernel, Outcome, Verdict, custom_kernel, seed_everything
+from kbench.records.schema import Accuracy, Case, Finding
+from kbench.worker.failures import is_the_machines
+from kbench.worker.protocol import OpSource
+
+# As small as the seeds in task.yml. The generator of `sort` adds its seed to the values.
+_SEEDS = 100_000
+_MAX_MESSAGE = 600
+
+
+class BoardProblem:
+    has_exact_inputs = False
+
+    def __init__(self, source: OpSource) -> None:
+        provide_modules({name: Path(os.fsdecode(path)) for name, path in source.modules})
+        with own_code(source):
+            self._reference = importlib.import_module("reference")
+        for function in ("generate_input", "check_implementation"):
+            if not callable(getattr(self._reference, function, None)):
+                raise fault(source, f"it has no {function}(), so only the problem's own evaluator can run it")
+        self.source, self.modules = source, [self._reference]
+        self.notes: list[Finding] = []
+
+    def import_impl(self, path: Path) -> types.ModuleType:
+        return self._reference if os.fsencode(path) == self.source.path else import_file(path, "kbench_impl")
+
+    def open(self, device: Device, seed: int) -> None:
+        pass
+
+    def kernel(self, module: types.ModuleType, path: Path) -> Kernel:
+        kernel = getattr(module, "ref_kernel", None) if module is self._reference else None
+        kernel = kernel or custom_kernel(module, path)
+        return lambda data: kernel(data[0])
+
+    def before_call(self, draw: Draw) -> None:
+        pass
+
+    def arguments(self, case: Case) -> dict[str, Any]:
+        lists = {name: json.loads(each) for name, each in case.items() if isinstance(each, str) and each[:1] == "["}
+        return {**case, **lists}
+
+    def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data:
+        seed_everything(rng.initial_seed())
+        seed = {"seed": rng.initial_seed() % _SEEDS} if self.source.seeded else {}
+        with own_code(self.source), _empty_is_nan():
+            return (self._reference.generate_input(**self.arguments(case), **seed),)
+
+    def answer(self, draw: Draw) -> "_Checker":
+        return _Checker(self.source, self._reference, draw.data[0])
+
+    def work(self, case: Case) -> tuple[int | None, int | None]:
+        return None, None
+
+
+@dataclass(frozen=True)
+class _Checker:
+    """References write into the buffers in `data`, so each gets a copy of its own."""
+
+    source: OpSource
+    reference: types.ModuleType
+    data: Any
+
+    def ideal(self) -> Outcome | None:
+        if not hasattr(self.reference, "ref_kernel"):
+            return None
+        with own_code(self.source):
+            return Outcome(self.reference.ref_kernel(nested.copied(self.data)))
+
+    def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> Verdict:
+        # A generator, say, would do its work when the checker unpacks it, after the timer.
+        if not (nested.tensors(outcome) or isinstance(outcome.returned, int | float | str)):
+            return Verdict(f"returned {type(outcome.returned).__name__}, with no tensor in it")
+        try:
+            passed, message = self._ask(outcome)
+        except Exception as error:
+            if is_the_machines(error):
+                raise
+            # If it raises on the right answer too, the problem is at fault and not the impl.
+            if explain and (ideal := self.ideal()):
+                with own_code(self.source):
+                    self._ask(ideal)
+            passed, message = False, located(self.source, error)
+        said = f": {message[:_MAX_MESSAGE].rstrip('. ')}" if message else ""
+        return Verdict(None if passed else f"the problem's checker rejects it{said}", Accuracy(1, None, None, None))
+
+    def _ask(self, outcome: Outcome) -> tuple[bool, str]:
+        # Under the sanitizer outputs are brought to the CPU, while the board's generators know only the GPU.
+        on_gpu = any(tensor.is_cuda for tensor in nested.tensors(self.data))
+        returned = nested.mapped(outcome.returned, torch.Tensor.cuda) if on_gpu else outcome.returned
+        said = self.reference.check_implementation(nested.copied(self.data), returned)
+        if isinstance(said, tuple):
+            return bool(said[0]), str(said[1])
+        return (said, "") if isinstance(said, bool) else (not said, str(said))
+
+
+@contextlib.contextmanager
+def _empty_is_nan() -> Iterator[None]:
+    """Nothing says which tensors are output buffers. In this mode torch.empty() gives NaN or the largest integer."""
+    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        torch._C._set_deterministic_algorithms(before[0], warn_only=before[1])

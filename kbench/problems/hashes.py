@@ -1,0 +1,36 @@
+"""Hashes that say whether an impl's source or an op's definition is still the same."""
+
+import contextlib
+import hashlib
+import io
+import tokenize
+from collections.abc import Iterable
+from pathlib import Path
+
+from kbench.problems.files import read_bytes
+from kbench.problems.op import Op
+from kbench.problems.sources import sources
+
+
+def impl_hash(path: Path) -> str:
+    return _digest(sources(path).values())
+
+
+def op_hash(op: Op) -> str:
+    """Comments and the case lists are left out: changing them must not part a run from its predecessors."""
+    files = {path: read_bytes(path) for path in op.modules.values()} or sources(op.path)
+    texts = (_without_comments(text) if path.suffix == ".py" else text for path, text in files.items())
+    return _digest([*texts, " ".join(op.inputs).encode(), *map(str.encode, op.in_place)])
+
+
+def _without_comments(source: bytes) -> bytes:
+    lines = source.decode(errors="replace").split("\n")
+    with contextlib.suppress(tokenize.TokenError, SyntaxError):
+        for token in tokenize.generate_tokens(io.StringIO("\n".join(lines)).readline):
+            if token.type == tokenize.COMMENT:
+                lines[token.start[0] - 1] = lines[token.start[0] - 1][: token.start[1]]
+    return "\n".join(line.rstrip() for line in lines if line.strip()).encode()
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]

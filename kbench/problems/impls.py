@@ -1,0 +1,74 @@
+"""Impl files, and what they declare that they need."""
+
+import ast
+import glob
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbench.devices.nvidia.tools import find_tool
+from kbench.errors import UserError
+from kbench.problems.files import named_files, read_bytes, shown
+
+_BOARD = re.compile(rb"^(?:#|//) ?!POPCORN[ \t]+leaderboard[ \t]+([\w-]+)", re.MULTILINE | re.IGNORECASE)
+_NEEDS = re.compile(r"gpu|triton|nvcc|sm_(\d+)(\+?)")
+
+
+@dataclass(frozen=True)
+class Impl:
+    name: str
+    path: Path
+    summary: str
+    needs: str | None
+
+
+def impl_files(op: str) -> dict[str, Path]:
+    return named_files(f"impls/{glob.escape(op)}/*.py")
+
+
+def load_impl(name: str, path: Path) -> Impl:
+    """Read the declarations without running the file: its imports may fail just where it has to be skipped."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(read_bytes(path))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        # The worker's import reports this in the impl's own row, so that it costs no other impl its results.
+        return Impl(name, path, "", None)
+    return Impl(name, path, (ast.get_docstring(module) or "").partition("\n")[0], _needs(module, path))
+
+
+def board_named(path: Path) -> str | None:
+    """The leaderboard that a GPU MODE submission says it is for."""
+    match = _BOARD.search(read_bytes(path))
+    return match[1].decode().lower() if match else None
+
+
+def unmet_need(impl: Impl, arch: str | None, *, interpreting: bool) -> str | None:
+    """Why the impl cannot run on a card of this architecture (None for the CPU), if it cannot."""
+    if impl.needs is None or (impl.needs == "triton" and interpreting):
+        return None
+    if arch is None:
+        return "needs a GPU"
+    if impl.needs == "nvcc" and find_tool("nvcc") is None:
+        return "needs nvcc; see `kbench doctor`"
+    match = _NEEDS.fullmatch(impl.needs)
+    assert match
+    if match[1] is None:
+        return None
+    wanted, present = int(match[1]), int(arch.removeprefix("sm_"))
+    return None if present == wanted or (match[2] and present > wanted) else f"needs {impl.needs}; this card is {arch}"
+
+
+def _needs(module: ast.Module, path: Path) -> str | None:
+    for node in module.body:
+        match node:
+            case ast.Assign([ast.Name("NEEDS")], value) | ast.AnnAssign(ast.Name("NEEDS"), _, value):
+                written = value.value if isinstance(value, ast.Constant) else None
+                if not isinstance(written, str) or not _NEEDS.fullmatch(written):
+                    raise UserError(
+                        f'{shown(path)}, line {node.lineno}: NEEDS must be "gpu", "triton", "nvcc", '
+                        'or an architecture such as "sm_90" or "sm_80+"'
+                    )
+                return written
+    return None

@@ -1,0 +1,84 @@
+"""What the bench needs of a problem, in whichever format that was written."""
+
+import random
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy
+import torch
+
+from kbench.devices.nvidia.gpu import Device
+from kbench.records.schema import Accuracy, Case, Finding
+from kbench.worker.protocol import OpSource, Rejected
+
+# One element for each of the op's inputs, and then its output buffers, if it has any.
+Data = tuple[Any, ...]
+Kernel = Callable[[Data], Any]
+# What an output buffer of that dtype held before the call.
+Fill = Callable[[torch.dtype], float]
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A set of inputs that the impl never sees; it gets copies."""
+
+    data: Data
+    case: Case
+    seed: int
+    exact: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    returned: Any
+    # Inputs that may be changed in place, as the call left them.
+    updated: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    problem: str | None
+    accuracy: Accuracy | None = None
+    findings: tuple[Finding, ...] = ()
+
+
+class Answer(Protocol):
+    def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> Verdict: ...
+
+    def ideal(self) -> Outcome | None:
+        """What a flawless impl would give, where that is known."""
+
+
+class Definition(Protocol):
+    source: OpSource
+    has_exact_inputs: bool
+    # What its results should say of the way in which they are checked.
+    notes: list[Finding]
+    # An impl that changes these has changed the check.
+    modules: list[types.ModuleType]
+
+    def import_impl(self, path: Path) -> types.ModuleType: ...
+    def open(self, device: Device, seed: int) -> None: ...
+    def kernel(self, module: types.ModuleType, path: Path) -> Kernel: ...
+    def arguments(self, case: Case) -> dict[str, Any]: ...
+    def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data: ...
+    def before_call(self, draw: Draw) -> None: ...
+    def answer(self, draw: Draw) -> Answer: ...
+    def work(self, case: Case) -> tuple[int | None, int | None]: ...
+
+
+def custom_kernel(module: types.ModuleType, path: Path) -> Callable[[Any], Any]:
+    kernel: Callable[[Any], Any] | None = getattr(module, "custom_kernel", None)
+    if not callable(kernel):
+        raise Rejected("error", f"{path.name} has no custom_kernel(data). If it is a helper, start its name with _")
+    return kernel
+
+
+def seed_everything(seed: int) -> None:
+    """For code that draws from the global generators."""
+    torch.manual_seed(seed)
+    random.seed(seed)
+    numpy.random.seed(seed % 2**32)

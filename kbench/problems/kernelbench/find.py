@@ -1,0 +1,92 @@
+"""KernelBench problem files, folders of them, and the solutions that go with them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kbench.errors import UserError
+from kbench.problems.files import read_bytes, shown
+from kbench.problems.op import Op
+from kbench.records.store import is_file
+from kbench.text import encodable
+
+_LEVEL = re.compile(r"level_?(\d+)")
+_NUMBER = re.compile(r"(\d+)(?:_|$)")
+# The names that KernelBench's own generator gives.
+_SAMPLE = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel")
+
+
+def is_problem(path: Path) -> bool:
+    return path.suffix == ".py" and is_file(path) and _defines(path, "Model") and _defines(path, "get_inputs")
+
+
+def is_solution(path: Path) -> bool:
+    return _defines(path, "ModelNew")
+
+
+def load_model_problem(path: Path) -> Op:
+    path = path.parent.resolve() / path.name
+    name = f"{path.parent.name}/{path.stem}" if _LEVEL.fullmatch(path.parent.name) else path.name
+    return Op(
+        name=encodable(name),
+        path=path,
+        target=shown(path),
+        sources=(path,),
+        kind="kernelbench",
+        inputs=("data",),
+        in_place=("data",),
+        baseline="Model",
+        benchmark=[{}],
+    )
+
+
+def problems_in(folder: Path) -> list[Path]:
+    # Solutions often carry a copy of their problem.
+    found = [path for path in _python_files(folder) if is_problem(path) and not is_solution(path)]
+    return sorted(found, key=lambda path: (path.parent, _number(path) or 0, path.name))
+
+
+def solutions_in(folder: Path, problems: Sequence[Path]) -> dict[Path, dict[str, Path]]:
+    """For each problem, its solutions by the name of the entry that they belong to."""
+    found: dict[Path, dict[str, Path]] = {problem: {} for problem in problems}
+    for path in _python_files(folder):
+        sample = _SAMPLE.fullmatch(path.stem)
+        level, number = (int(sample[1]), int(sample[2])) if sample else (_level(path), _number(path))
+        near = [each for each in problems if None in (level, _level(each)) or level == _level(each)]
+        named = [each for each in near if each.name == path.name]
+        owners = named or [each for each in near if number is not None and _number(each) == number]
+        if path in found or not owners:
+            continue
+        if len(owners) > 1:
+            raise UserError(f"{shown(path)}: may solve {shown(owners[0])} or {shown(owners[1])}. Give it that name.")
+        entry = encodable(folder.name + (f" sample {int(sample[3])}" if sample and int(sample[3]) else ""))
+        if other := found[owners[0]].get(entry):
+            raise UserError(f"{shown(other)} and {shown(path)} both solve {shown(owners[0])}. Keep one in the folder.")
+        found[owners[0]][entry] = path
+    if not any(found.values()):
+        raise UserError(
+            f"{shown(folder)}: no file there solves one of these problems. Name a solution as its problem is named, "
+            "or start its name with the problem's number."
+        )
+    return found
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for path in sorted([*folder.glob("[!._]*.py"), *folder.glob("[!._]*/[!._]*.py")]):
+        if is_file(path):
+            yield path
+
+
+def _defines(path: Path, name: str) -> bool:
+    """By the text, so that a file with a syntax error still gets its row."""
+    return bool(re.search(rf"^(?:(?:class|def)\s+{name}\b|{name}\s*=)".encode(), read_bytes(path), re.MULTILINE))
+
+
+def _level(path: Path) -> int | None:
+    match = _LEVEL.fullmatch(path.parent.name)
+    return int(match[1]) if match else None
+
+
+def _number(path: Path) -> int | None:
+    match = _NUMBER.match(path.stem)
+    return int(match[1]) if match else None

@@ -1,0 +1,107 @@
+"""Find an op by its name or a problem by its path, and read an op's cases.toml."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from kbench.errors import UserError, unknown
+from kbench.problems.cases import MAX_CASES, Param, make_case
+from kbench.problems.files import named_files, shown, typed_path
+from kbench.problems.gpumode.find import TASK, board_problems_in, load_board_problem
+from kbench.problems.kernelbench.find import is_problem, load_model_problem, problems_in
+from kbench.problems.native.params import GROUPS, declared_params, implied_params
+from kbench.problems.native.signatures import read_signatures
+from kbench.problems.op import Op
+from kbench.problems.toml import FORMAT, Document, read_document
+from kbench.records.schema import Case
+from kbench.records.store import is_file, is_folder
+
+
+class _CasesFile(Struct):
+    inputs: list[str] | None = None
+    params: dict[str, Any] | None = None
+    benchmark: list[dict[str, Any]] | None = None
+    test: list[dict[str, Any]] = []
+    cpu: list[dict[str, Any]] = []
+    in_place: list[str] = []
+    constant: list[str] = []
+    description: str = ""
+    baseline: str = "torch"
+    schema: int = FORMAT
+
+
+def op_files() -> dict[str, Path]:
+    return named_files("suites/*/op.py", by_folder=True)
+
+
+def load_op(target: str) -> Op:
+    files = op_files()
+    if target in files:
+        return _own_op(target, files[target])
+    path = typed_path(target)
+    if problem := problem_at(path):
+        return problem
+    if is_folder(path) and (inside := board_problems_in(path) or problems_in(path)):
+        raise UserError(f"{shown(path)}: this is a folder of problems. Name one, such as {shown(inside[0])}.")
+    raise unknown("op", target, files)
+
+
+def problem_at(path: Path) -> Op | None:
+    """The problem in another's format that this path names, if it names one."""
+    task = path if path.suffix in (".yml", ".yaml") else path / TASK
+    if is_file(task):
+        return load_board_problem(task)
+    return load_model_problem(path) if is_problem(path) else None
+
+
+def _own_op(name: str, path: Path) -> Op:
+    file = path.with_name("cases.toml")
+    document = read_document(file) if file.exists() or file.is_symlink() else Document(file, [], {})
+    declared = document.record([], _CasesFile)
+    implied = read_signatures(path) if declared.inputs is None or declared.params is None else None
+    inputs = implied.inputs if implied and declared.inputs is None else declared.inputs
+    if not inputs and declared.inputs is None:
+        raise UserError(f"{shown(path)}: an op must define reference(), with an argument for each input")
+    if not inputs or len(set(inputs)) < len(inputs):
+        raise document.error(["inputs"], "'inputs' must give each input a name of its own")
+    for key, names in (("in_place", declared.in_place), ("constant", declared.constant)):
+        for written in (each for each in names if each not in inputs):
+            raise document.error([key], unknown("input", written, inputs))
+    for written in sorted(set(declared.constant) & set(declared.in_place)):
+        raise document.error(["constant"], f"{written} is under `in_place` too, so it cannot stay fixed")
+    if declared.benchmark == []:
+        raise document.error(["benchmark"], "'benchmark' needs at least one case")
+    if implied and declared.params is None:
+        params = implied_params(document, implied.arguments, path)
+    else:
+        params = declared_params(document)
+    benchmark, cpu, test = (_cases(document, group, params) for group in GROUPS)
+    return Op(
+        name=name,
+        path=path,
+        target=name,
+        sources=(path, file) if document.data else (path,),
+        description=declared.description or (implied.summary if implied else ""),
+        inputs=tuple(inputs),
+        in_place=tuple(declared.in_place),
+        constant=tuple(declared.constant),
+        baseline=declared.baseline,
+        params=params,
+        benchmark=benchmark or [make_case(params, {})],
+        test=test,
+        cpu=cpu,
+    )
+
+
+def _cases(document: Document, group: str, params: dict[str, Param]) -> list[Case]:
+    written = document.data.get(group, [])
+    if len(written) > MAX_CASES:
+        raise document.error([group], f"'{group}' has {len(written):,} cases, and the limit is {MAX_CASES:,}")
+    cases = []
+    for index, given in enumerate(written):
+        try:
+            cases.append(make_case(params, given))
+        except UserError as error:
+            raise document.error([group, index], error) from None
+    return cases

@@ -1,0 +1,249 @@
+"""An op in kbench's own format: its op.py."""
+
+import contextlib
+import functools
+import inspect
+import os
+import types
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kbench.devices.nvidia.gpu import Device
+from kbench.numerics import nested, tolerance
+from kbench.numerics.compare import Expected
+from kbench.numerics.precision import true_fp32
+from kbench.numerics.reference import Reference
+from kbench.problems.cases import DTYPES, is_dtype_name
+from kbench.problems.errors import fault, located, own_code
+from kbench.problems.importer import import_file
+from kbench.problems.interface import Data, Draw, Kernel, Outcome, custom_kernel, seed_everything
+from kbench.problems.native import gpumode_imports as board
+from kbench.records.schema import Case, case_text
+from kbench.worker.failures import is_the_machines
+from kbench.worker.protocol import OpSource
+
+
+class OwnOp:
+    def __init__(self, source: OpSource) -> None:
+        with own_code(source):
+            module = import_file(Path(os.fsdecode(source.path)), f"kbench_op_{source.name.encode().hex()}")
+        for function in ("generate", "reference"):
+            if not callable(getattr(module, function, None)):
+                raise fault(source, f"an op must define {function}()")
+        self.source, self.modules, self._module = source, [module], module
+        self.has_exact_inputs = hasattr(module, "generate_exact")
+        self._derives = not (hasattr(module, "tolerance") or hasattr(module, "check"))
+        self.notes = [tolerance.DERIVED] if self._derives else []
+        self._factor = getattr(module, "TOLERANCE_FACTOR", 1)
+        if not isinstance(self._factor, int | float) or not self._factor > 0:
+            raise fault(source, "TOLERANCE_FACTOR must be a number above 0")
+        self._dtypes: dict[str, list[torch.dtype]] = {}
+        self._usual: dict[str, list[tolerance.Usual]] = {}
+
+    def import_impl(self, path: Path) -> types.ModuleType:
+        board.install(self._solve, self.generate, path.parent)
+        return import_file(path, "kbench_impl")
+
+    def open(self, device: Device, seed: int) -> None:
+        pass
+
+    def kernel(self, module: types.ModuleType, path: Path) -> Kernel:
+        return custom_kernel(module, path)
+
+    def before_call(self, draw: Draw) -> None:
+        pass
+
+    def arguments(self, case: Case) -> dict[str, Any]:
+        return {name: _argument(name, written) for name, written in case.items()}
+
+    def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data:
+        function, names = "generate_exact" if exact else "generate", self.source.inputs
+        if _takes(getattr(self._module, function), "rng"):
+            data = self._call(function, **self.arguments(case), rng=rng)
+        else:
+            seed_everything(rng.initial_seed())
+            with rng.device:
+                data = self._call(function, **self.arguments(case))
+        data = (data,) if isinstance(data, Tensor) else data
+        if not isinstance(data, tuple | list) or len(data) < len(names):
+            raise fault(self.source, f"{function} must return a tuple: {', '.join(names)}, then any output buffers")
+        if not all(isinstance(item, Tensor) for item in data[len(names) :]):
+            cause = f"{function} returns more than {', '.join(names)}, and the rest are not output buffers"
+            raise fault(self.source, f"{cause}. Each input needs an argument of reference() that has no default")
+        if any(item.device.type != rng.device.type for item in nested.tensors(data)):
+            raise fault(self.source, f"{function} must make its tensors on rng.device")
+        return tuple(data)
+
+    def answer(self, draw: Draw) -> Reference:
+        # float64 is out of reach of TF32, autocast and every other setting that an impl may have changed.
+        inputs = nested.mapped(draw.data[: len(self.source.inputs)], _widest)
+        exact = self._exact(inputs)
+        values = nested.tensors(exact)
+        if self._derives and not draw.exact:
+            own = self._in_own_dtypes(draw.data, exact)
+            rows = zip(values, own, self._output_dtypes(draw, exact, own), self._typical(draw, values), strict=True)
+            parts = [tolerance.derived(*row, self._factor) for row in rows]
+            return Reference(exact, parts, near_miss=tolerance.NEAR_MISS)
+        checks = hasattr(self._module, "check") and not draw.exact
+        allowed = getattr(self._module, "EXACT_TOLERANCE", 0.0)
+        limits = self._limits(allowed if draw.exact or checks else self._call("tolerance", *inputs), values)
+        parts = [Expected(*row) for row in zip(values, limits, self._output_dtypes(draw, exact), strict=True)]
+        plain = Reference(exact, parts)
+        return Reference(exact, parts, functools.partial(self._check, plain, inputs)) if checks else plain
+
+    def work(self, case: Case) -> tuple[int | None, int | None]:
+        if not hasattr(self._module, "work"):
+            return None, None
+        with own_code(self.source):
+            work = self._module.work
+            counts = work(**{name: value for name, value in self.arguments(case).items() if _takes(work, name)})
+        valid = isinstance(counts, dict) and all(isinstance(count, int | float) for count in counts.values())
+        if not valid or not set(counts) <= {"bytes", "flops"}:
+            raise fault(self.source, 'work must return {"bytes": ..., "flops": ...}, or one of the two')
+        return int(counts.get("bytes", 0)) or None, int(counts.get("flops", 0)) or None
+
+    def _exact(self, inputs: Data) -> Outcome:
+        with tolerance.all_in_float64() if self._derives else contextlib.nullcontext():
+            return self._reference(inputs)
+
+    def _reference(self, inputs: Data) -> Outcome:
+        named = dict(zip(self.source.inputs, inputs, strict=True))
+        named |= {name: nested.copied(named[name]) for name in self.source.in_place}
+        before = {name: _versions(named[name]) for name in self.source.in_place}
+        returned = self._call("reference", *named.values())
+        updated = {name: named[name] for name in before if _versions(named[name]) != before[name]}
+        if not (nested.tensors(returned) or (returned is None and updated)):
+            hint = ". If it works in place, list that input under `in_place` in cases.toml" * (returned is None)
+            raise fault(self.source, f"reference must return tensors, not {type(returned).__name__}{hint}")
+        outcome: Outcome = nested.mapped(Outcome(returned, updated), Tensor.detach)
+        return outcome
+
+    def _in_own_dtypes(self, data: Data, exact: Outcome) -> list[Tensor]:
+        """The reference as it would run in a program. torch cannot compute in fp8, and bf16 holds all its values."""
+        inputs = nested.copied(data[: len(self.source.inputs)])
+        with true_fp32():
+            own = nested.tensors(self._reference(nested.mapped(inputs, _computable)))
+        if [each.shape for each in own] != [each.shape for each in nested.tensors(exact)]:
+            raise fault(self.source, "reference gives other shapes in float64 than in the inputs' own dtypes")
+        return own
+
+    def _output_dtypes(self, draw: Draw, exact: Outcome, own: list[Tensor] | None = None) -> list[torch.dtype]:
+        named = dict(zip(self.source.inputs, draw.data, strict=False))
+        updated = [each.dtype for name in exact.updated for each in nested.tensors(named[name])]
+        buffers, count, key = draw.data[len(named) :], len(nested.tensors(exact.returned)), case_text(draw.case)
+        if len(buffers) == count:
+            return [*(buffer.dtype for buffer in buffers), *updated]
+        if buffers:
+            cause = f"generate gives {len(buffers)} tensors after {', '.join(named)}, and reference returns {count}"
+            raise fault(self.source, f"{cause}. Give one output buffer for each, or none")
+        if key not in self._dtypes:
+            self._dtypes[key] = [each.dtype for each in own or self._in_own_dtypes(draw.data, exact)][:count]
+        return [*self._dtypes[key], *updated]
+
+    def _typical(self, draw: Draw, values: list[Tensor]) -> list[tolerance.Usual]:
+        key = case_text(draw.case)
+        if all(each.numel() >= tolerance.FEW_ELEMENTS for each in values):
+            return [tolerance.Usual()] * len(values)
+        if key not in self._usual:
+            exact, own = [], []
+            for seed in range(tolerance.SAMPLE_DRAWS):
+                data = self.generate(draw.case, torch.Generator(values[0].device).manual_seed(seed))
+                outcome = self._exact(nested.mapped(data[: len(self.source.inputs)], _widest))
+                # A large output beside a small one needs no more than a sample.
+                exact.append([_head(each) for each in nested.tensors(outcome)])
+                own.append([_head(each) for each in self._in_own_dtypes(data, outcome)])
+            self._usual[key] = list(map(tolerance.usual, zip(*exact, strict=True), zip(*own, strict=True)))
+        pairs = zip(values, self._usual[key], strict=True)
+        return [usual if each.numel() < tolerance.FEW_ELEMENTS else tolerance.Usual() for each, usual in pairs]
+
+    def _limits(self, allowed: Any, values: list[Tensor]) -> list[Tensor]:
+        several = len(values) > 1 and isinstance(allowed, tuple | list)
+        try:
+            return [
+                torch.as_tensor(limit, dtype=torch.float64, device=each.device).expand_as(each)
+                for each, limit in zip(values, allowed if several else [allowed] * len(values), strict=True)
+            ]
+        except (TypeError, ValueError, RuntimeError) as error:
+            if is_the_machines(error):
+                raise
+            each = ", or a tuple with one of these for each result" * (len(values) > 1)
+            raise fault(
+                self.source, f"tolerance must return a number, or a tensor of the result's shape{each}"
+            ) from None
+
+    def _check(self, reference: Reference, inputs: Data, outcome: Outcome) -> str | None:
+        def ask(given: Outcome) -> Any:
+            return self._module.check(_results(given, reference.exact), _results(reference.exact), *inputs)
+
+        try:
+            said = ask(outcome)
+            passed = said is None or (not said if isinstance(said, str) else bool(said))
+        except Exception as error:
+            if is_the_machines(error):
+                raise
+            # If it raises on the right answer too, the checker is at fault and not the impl.
+            with own_code(self.source):
+                bool(ask(reference.ideal()))
+            return f"the op's check() rejects it: {located(self.source, error)}"
+        return None if passed else "the op's check() rejects it" + (f": {said}" if isinstance(said, str) else "")
+
+    def _solve(self, data: Data) -> Any:
+        """The reference as an impl."""
+        count = len(self.source.inputs)
+        if data[count:]:
+            outcome = self._exact(nested.mapped(data[:count], _widest))
+            pairs = zip(nested.tensors(outcome.returned), data[count:], strict=True)
+            returned = nested.replaced(outcome.returned, (each.to(buffer.dtype) for each, buffer in pairs))
+        else:
+            with true_fp32():
+                outcome = self._reference(nested.mapped(nested.copied(data), _computable))
+            returned = outcome.returned
+        for name, value in outcome.updated.items():
+            for target, each in zip(*map(nested.tensors, (data[self.source.inputs.index(name)], value)), strict=True):
+                target.detach().copy_(each)
+        return returned
+
+    def _call(self, function: str, /, *args: Any, **kwargs: Any) -> Any:
+        with own_code(self.source):
+            return getattr(self._module, function)(*args, **kwargs)
+
+
+def _argument(name: str, written: int | float | str) -> Any:
+    if is_dtype_name(name) and isinstance(written, str):
+        return getattr(torch, DTYPES[written])
+    return {"true": True, "false": False}.get(written, written) if isinstance(written, str) else written
+
+
+@functools.cache
+def _takes(function: Any, name: str) -> bool:
+    return any(
+        each.name == name or each.kind == each.VAR_KEYWORD for each in inspect.signature(function).parameters.values()
+    )
+
+
+def _results(outcome: Outcome, like: Outcome | None = None) -> Any:
+    """What a checker is shown: the returned value, and after it the inputs that the reference changes."""
+    like = like or outcome
+    parts = [*([] if like.returned is None else [outcome.returned]), *(outcome.updated[name] for name in like.updated)]
+    return parts[0] if len(parts) == 1 else tuple(parts)
+
+
+def _widest(tensor: Tensor) -> Tensor:
+    """Always a copy, so that a reference which uses its arguments as scratch spoils nothing."""
+    wide = torch.complex128 if tensor.is_complex() else torch.float64 if tensor.is_floating_point() else tensor.dtype
+    return tensor.to(wide, copy=True)
+
+
+def _computable(tensor: Tensor) -> Tensor:
+    return tensor.bfloat16() if tensor.is_floating_point() and tensor.element_size() == 1 else tensor
+
+
+def _versions(value: Any) -> list[int]:
+    return [tensor._version for tensor in nested.tensors(value)]
+
+
+def _head(tensor: Tensor) -> Tensor:
+    return tensor if tensor.numel() < tolerance.FEW_ELEMENTS else tensor.flatten()[: tolerance.FEW_ELEMENTS].clone()

@@ -1,0 +1,109 @@
+"""Series and their steps as terminal text or JSON."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+
+import msgspec
+
+from kbench.records.history import Reading, Series
+from kbench.records.schema import case_text, method_text
+from kbench.report.comparison import signed
+from kbench.report.layout import aligned, paragraph
+from kbench.report.tables import case_label
+from kbench.report.terminal import BOLD, DIM, GREEN, RED, styled
+from kbench.stats.steps import Step
+from kbench.text import counted, printable
+from kbench.units import time_text
+
+BARS, PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
+
+_SPARK_WIDTH = 30
+# Noise must not fill the whole height.
+LEAST_RANGE = 0.1
+_MAX_STEPS = 5
+
+Found = Sequence[tuple[Series, list[Step]]]
+
+
+def history_text(found: Found, width: int, bars: str, *, colour: bool) -> str:
+    lines = []
+    for (device, op, method), group in groupby(found, lambda pair: (pair[0].device, pair[0].op, pair[0].method)):
+        title = f"{op} on {device or 'an unknown device'} ({method_text(method)})"
+        lines += [*(styled(line, BOLD, colour) for line in paragraph(title, width))]
+        lines += [*_table(list(group), width, bars, colour), ""]
+    runs = len({reading.run for series, _ in found for reading in series.readings})
+    steps = sum(len(steps) for _, steps in found)
+    return "\n".join([*lines, f"{len(found):,} series in {counted(runs, 'run')}, with {counted(steps, 'step')}."])
+
+
+def history_json(found: Found) -> str:
+    def point(each: Reading) -> dict[str, object]:
+        return {"run": each.run, "started": each.started, "status": each.status, "time_us": each.time_us}
+
+    # One series at a time, since a decade of points is gigabytes as objects.
+    def one(series: Series, steps: list[Step]) -> msgspec.Raw:
+        names = {name: getattr(series, name) for name in ("device", "op", "impl", "case", "method")}
+        return msgspec.Raw(msgspec.json.encode({**names, "steps": steps, "points": list(map(point, series.readings))}))
+
+    return msgspec.json.encode({"series": [one(*pair) for pair in found]}).decode()
+
+
+def step_text(step: Step) -> str:
+    times = f"{time_text(step.before_us)} -> {time_text(step.after_us)}"
+    return f"{signed(step.change_pct)}% on {step.started[:10]} ({times}), {_commits(step)}: {_cause(step)}"
+
+
+def latest_text(series: Series) -> str:
+    last = series.readings[-1]
+    return time_text(last.time_us) if last.time_us else last.status
+
+
+def by_mark(readings: Sequence[Reading], most: int) -> list[tuple[int, list[Reading]]]:
+    """For each mark of a picture, the index of its first run and those of its runs that have a time. The last run has
+    a mark to itself."""
+    count, earlier = min(most, len(readings)) - 1, len(readings) - 1
+    edges = [*(earlier * mark // count for mark in range(count)), earlier, len(readings)]
+    return [(low, [each for each in readings[low:high] if each.time_us]) for low, high in pairwise(edges)]
+
+
+def sparkline(readings: Sequence[Reading], width: int, bars: str) -> str:
+    """A failure is an x."""
+    groups = ([math.log(each.time_us or 1) for each in group] for _, group in by_mark(readings, width))
+    levels = [statistics.median(group) if group else None for group in groups]
+    known = [level for level in levels if level is not None] or [0.0]
+    middle, span = (min(known) + max(known)) / 2, max(max(known) - min(known), LEAST_RANGE)
+    return "".join("x" if each is None else bars[round(3.499 + 6.99 * (each - middle) / span)] for each in levels)
+
+
+def _table(found: Found, width: int, bars: str, colour: bool) -> list[str]:
+    terse = max(len(case_text(series.case)) for series, _ in found) > width - 24 - _SPARK_WIDTH
+
+    def cells(series: Series) -> list[str]:
+        label, latest = case_label(series.case, "", terse=terse), latest_text(series)
+        return [f"  {label}", str(len(series.readings)), latest, sparkline(series.readings, _SPARK_WIDTH, bars)]
+
+    names = ["  " + (",".join(found[0][0].case) if terse else "case"), "runs", "latest", ""]
+    header, *body = aligned([names, *(cells(series) for series, _ in found)], "lrrl")
+    lines, impl = [styled(header, DIM, colour)], None
+    for (series, steps), line in zip(found, body, strict=True):
+        lines += [printable(impl := series.impl), line] if impl != series.impl else [line]
+        lines += [f"    {counted(len(steps) - _MAX_STEPS, 'earlier step')}: see --json"] * (len(steps) > _MAX_STEPS)
+        for step in steps[-_MAX_STEPS:]:
+            style = RED if step.change_pct > 0 else GREEN
+            lines += [styled(part, style, colour) for part in paragraph(step_text(step), width, "    ")]
+    return lines
+
+
+def _commits(step: Step) -> str:
+    if not step.from_commit or not step.to_commit:
+        return "no commit recorded"
+    old, new = step.from_commit[:8], step.to_commit[:8]
+    return (f"both at {new}" if old == new else f"commits {old}..{new}") + " with uncommitted changes" * step.dirty
+
+
+def _cause(step: Step) -> str:
+    parts = [("code", step.code), ("environment", step.environment)]
+    changed = [f"the {name} changed ({', '.join(what)})" for name, what in parts if what]
+    return "; ".join(changed) or "neither its code nor the environment changed"

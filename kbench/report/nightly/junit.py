@@ -1,0 +1,53 @@
+"""A night as JUnit XML. It holds a failure or an error exactly when the night's exit code is not 0."""
+
+import re
+import xml.etree.ElementTree as ET
+
+from kbench.records.comparison import Comparison, Row
+from kbench.records.schema import Run
+from kbench.report.nightly.summary import HEADER, figures, headline
+from kbench.report.tables import case_label
+from kbench.text import printable
+from kbench.workflows.nightly.verdicts import is_red
+
+
+def night_junit(run: Run, comparison: Comparison | None) -> bytes:
+    assert run.night
+    root = ET.Element("testsuites", name="kbench")
+    suite = ET.SubElement(root, "testsuite", name=_text(run.night.suite), timestamp=(run.started or "")[:19])
+    rows = comparison.rows if comparison else []
+    for row in rows:
+        _add_row(suite, row)
+    for result in run.results:
+        named = _names(result.op, result.impl, case_label(result.case, result.role))
+        if result.status == "skipped" and result.verdict != "missing":
+            ET.SubElement(ET.SubElement(suite, "testcase", named), "skipped", message=_text(result.message or ""))
+    if run.night.exit_code and (not run.complete or not any(map(is_red, rows))):
+        case = ET.SubElement(suite, "testcase", classname="kbench", name="the night")
+        ET.SubElement(case, "error", message=_text(headline(run, comparison)))
+    for element in (root, suite):
+        for name, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            element.set(name, str(len(suite.findall(f".//{tag}"))))
+    ET.indent(root)
+    return bytes(ET.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
+
+
+def _add_row(suite: ET.Element, row: Row) -> None:
+    case = ET.SubElement(suite, "testcase", _names(row.op, row.impl, case_label(row.case, row.role)))
+    message = ", ".join(f"{name} {cell}" for name, cell in zip(HEADER, figures(row), strict=True) if cell != "-")
+    detail = "\n".join(map(_text, [*row.notes, *filter(None, [row.reproduce])]))
+    if is_red(row):
+        ET.SubElement(case, "failure", type=row.verdict, message=message).text = detail
+    elif row.b_status is None:
+        ET.SubElement(case, "skipped", message=detail)
+    else:
+        ET.SubElement(case, "system-out").text = f"{message}\n{detail}".strip()
+
+
+def _names(op: str, impl: str, case: str) -> dict[str, str]:
+    return {"classname": _text(f"{op}.{impl}"), "name": _text(case)}
+
+
+def _text(text: str) -> str:
+    """XML cannot hold these two, nor control characters, in any form."""
+    return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))

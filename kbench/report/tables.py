@@ -1,0 +1,186 @@
+"""A run's tables and notes as cells and text, ready for the terminal or for Markdown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from kbench.engine.scores import ranked_time
+from kbench.records.results import OF_THE_OP, doubted, failed
+from kbench.records.schema import Case, Method, Result, Run, case_text, commit_text, method_text, run_label
+from kbench.report.scores import score_text, tally_text
+from kbench.text import counted
+from kbench.units import error_text, figure, percent_text, size_text, time_text
+
+_STATUS_ORDER = ("pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped")
+
+
+@dataclass(frozen=True)
+class Row:
+    case: str
+    fastest: bool
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Note:
+    title: str
+    text: str
+    log: str | None = None
+    reproduce: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[Row]
+    legend: str
+    notes: list[Note]
+
+
+def tables(run: Run) -> list[Table]:
+    by_op: dict[str, list[Result]] = {}
+    for result in run.results:
+        by_op.setdefault(result.op, []).append(result)
+    found = [_table(run, op, results) for op, results in by_op.items() if op not in run.problem_set]
+    in_set = {op: _table(run, op, results) for op, results in by_op.items() if op in run.problem_set}
+    return [*found, *([_set_table(run, in_set)] if in_set else [])]
+
+
+def summary(run: Run) -> str:
+    counts = [(sum(result.status == status for result in run.results), status) for status in _STATUS_ORDER]
+    text = ", ".join(f"{count} {status}" for count, status in counts if count) or "No results"
+    doubts = sum(map(doubted, run.results))
+    if doubts:
+        text += f"; {doubts} in doubt" + (" (fails --strict)" if run.settings.strict else "")
+    if run.complete and not any(result.status == "pass" or failed(result) for result in run.results):
+        text += ": nothing was measured"
+    return f"{text}. Seed {run.settings.seed}." + ("" if run.complete else " The run is incomplete.")
+
+
+def provenance(run: Run) -> str:
+    environment = run.environment
+    versions = [(name, getattr(environment, name.lower())) for name in ("driver", "CUDA", "torch", "Triton")]
+    parts = [f"{name} {version}" for name, version in versions if version]
+    if commit := commit_text(environment):
+        parts.append(f"commit {commit}")
+    return f"Run {run_label(run)}{': ' if parts else ''}{', '.join(parts)}."
+
+
+def case_label(case: Case, role: str, *, terse: bool = False) -> str:
+    text = ",".join(map(str, case.values())) if terse else case_text(case)
+    return text + (" (test)" if role == "test" else "")
+
+
+def limit_text(result: Result) -> str:
+    return f"{percent_text(result.limit.share_pct)} {result.limit.name}" if result.limit else "-"
+
+
+def _set_table(run: Run, problems: dict[str, Table]) -> Table:
+    """Problems of one case each, as the cases of one table."""
+    widest_op, widest = max(problems.items(), key=lambda item: len(item[1].header))
+    rows, remarks = [], []
+    for op, table in problems.items():
+        for row in table.rows:
+            cells = dict(zip(table.header, row.cells, strict=True))
+            rows.append(Row(op, row.fastest, [cells.get(column, "-") for column in widest.header]))
+        remarks += [
+            note if note.title.startswith(op) else replace(note, title=f"{op} {note.title}") for note in table.notes
+        ]
+    remarks += [Note(tally.impl, tally_text(tally)) for tally in run.tallies]
+    title = counted(len(problems), "KernelBench problem") + widest.title.removeprefix(widest_op)
+    return Table(title, widest.header, rows, widest.legend, remarks)
+
+
+def _table(run: Run, op: str, results: list[Result]) -> Table:
+    method = next((result.method for result in results if result.method), Method())
+    timed, board = run.kind != "test", method.name == "leaderboard"
+    baseline = run.baselines.get(op, "torch")
+    by_case: dict[str, list[Result]] = {}
+    for result in sorted(results, key=lambda result: result.role != "test"):
+        by_case.setdefault(case_label(result.case, result.role if timed else ""), []).append(result)
+
+    in_flops = any(result.work_flops for result in results)
+    header = ["impl", "status", "mean" if board else "median", "spread", "speedup", "TFLOP/s" if in_flops else "GB/s"]
+    header += ["limit", "error", "memory"] if timed else ["error", "of limit", "calls"]
+    rows = []
+    for label, group in by_case.items():
+        base = next((ranked_time(result) for result in group if result.impl == baseline), None)
+        rivals = [each for each in group if ranked_time(each) and all(f.code != "fails-tests" for f in each.findings)]
+        best = min(rivals, key=lambda result: ranked_time(result) or 0, default=None)
+        rows += [Row(label, each is best, _cells(each, ranked_time(each), base, timed=timed)) for each in group]
+    # A column with no figure in it says nothing.
+    kept = [index for index in range(len(header)) if index < 2 or any(row.cells[index] != "-" for row in rows)]
+    header = [header[index] for index in kept]
+    rows = [Row(row.case, row.fastest, [row.cells[index] for index in kept]) for row in rows]
+    legend = [
+        ("* fastest", any(row.fastest for row in rows)),
+        (f"speedup over {baseline}", "speedup" in header),
+        ("TFLOP/s counts the op's nominal work", "TFLOP/s" in header),
+        ("one in brackets does less arithmetic than that", any(r.limit and r.limit.less_arithmetic for r in results)),
+        ("limit is the share reached of what this card does at best with that much work", "limit" in header),
+        ("error is the largest, over the reference's rms", "error" in header),
+        ("of limit is the share of the tolerance that was used", "of limit" in header),
+    ]
+    title = f"{op} on {run.environment.device or 'an unknown device'}" + (f" ({method_text(method)})" if timed else "")
+    remarks = notes(results, timed)
+    remarks += [Note(f"{score.impl}: score", score_text(score, run)) for score in run.scores if score.op == op]
+    return Table(title, header, rows, "; ".join(text for text, wanted in legend if wanted), remarks)
+
+
+def _cells(result: Result, time_us: float | None, base_us: float | None, *, timed: bool) -> list[str]:
+    accuracy, rate = result.accuracy, "-"
+    if time_us and (result.work_flops or result.work_bytes):
+        rate = figure(
+            result.work_flops / time_us / 1e6 if result.work_flops else (result.work_bytes or 0) / time_us / 1e3
+        )
+    cells = [
+        result.impl,
+        result.status,
+        time_text(time_us),
+        "-" if result.spread_pct is None else f"{result.spread_pct:.1f}%",
+        f"{figure(base_us / time_us)}x" if base_us and time_us else "-",
+        f"({rate})" if result.limit and result.limit.less_arithmetic else rate,
+    ]
+    error = error_text(accuracy.max_rel_error if accuracy else None)
+    if timed:
+        return [*cells, limit_text(result), error, size_text(result.peak_memory_bytes)]
+    used = accuracy.tolerance_used_pct if accuracy else None
+    calls = str(accuracy.calls) if accuracy and result.status == "pass" else "-"
+    return [*cells, error, "-" if used is None else f"{figure(used)}%" if used < 1e4 else ">9999%", calls]
+
+
+def notes(results: Sequence[Result], timed: bool, *, one_case: bool = False) -> list[Note]:
+    """Failures first, then findings, then skips. What is said of several cases alike is said once."""
+    # A KernelBench problem's one case has no parameters to name it by.
+    one_case = one_case or not any(result.case for result in results)
+
+    def title(subject: str, code: str, group: Sequence[Result]) -> str:
+        if one_case or code == "derived-tolerance":
+            return f"{subject}: {code}"
+        cases = list(dict.fromkeys(case_label(result.case, result.role if timed else "") for result in group))
+        return f"{subject}: {code} on {cases[0] if len(cases) == 1 else counted(len(cases), 'case')}"
+
+    others: dict[tuple[str, str, str], list[Result]] = {}
+    findings: dict[tuple[str, str], list[tuple[Result, str]]] = {}
+    for result in results:
+        if result.status != "pass":
+            others.setdefault((result.impl, result.status, result.message or ""), []).append(result)
+        for finding in result.findings:
+            subject = result.op if finding.code in OF_THE_OP else result.impl
+            findings.setdefault((subject, finding.code), []).append((result, finding.message))
+
+    failures: list[Note] = []
+    skips: list[Note] = []
+    remarks, said = [], set()
+    for (impl, status, text), group in others.items():
+        note = Note(title(impl, status, group), text, group[0].log, group[0].reproduce)
+        (failures if failed(group[0]) else skips).append(note)
+    for (subject, code), pairs in findings.items():
+        first, text = pairs[0]
+        if any(other != text for _, other in pairs):
+            text = f"on {case_text(first.case)}, for one: {text}"
+        remarks.append(
+            Note(title(subject, code, [result for result, _ in pairs]), "as above" if text in said else text)
+        )
+        said.add(text)
+    return [*failures, *remarks, *skips]

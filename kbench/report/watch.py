@@ -1,0 +1,111 @@
+"""What a watch prints: a few lines for each version, and the best versions at the end."""
+
+import textwrap
+from collections.abc import Sequence
+
+from kbench.problems.files import shown
+from kbench.records.results import failed
+from kbench.records.schema import case_text
+from kbench.records.versions import Change, Standing, Version, best_on, comparable, standings
+from kbench.report.comparison import signed
+from kbench.report.layout import aligned
+from kbench.report.tables import Note, case_label, limit_text, notes
+from kbench.report.terminal import BOLD, DIM, GREEN, RED, note_lines, styled
+from kbench.text import counted, printable
+from kbench.units import figure, time_text
+
+_ALIGNMENT = "lrllrr"
+_STYLES = {"slower": RED, "faster": GREEN}
+
+
+def version_text(
+    version: Version, earlier: Sequence[Version], baseline: Version | None, width: int, *, colour: bool
+) -> str:
+    """`earlier` is the same impl's versions, and `baseline` the latest of the op's baseline."""
+    job, results = version.job, version.run.results
+    table = standings(version, earlier)
+    title = f"v{version.number} {job.op} {job.impl}: {', '.join(_remarks(version, earlier, table))}"
+    lines = [styled(printable(title), RED if any(map(failed, results)) else BOLD, colour)]
+    lines += _grid(version, table, baseline, width, colour) if version.timed else []
+    # A finding is spelt out when it appears, and only named while it stays.
+    known = {note.title for note in notes(earlier[-1].run.results, timed=True)} if earlier else set()
+    for index, note in enumerate(notes(results, timed=True)):
+        if note.reproduce and index:
+            # One fault tends to fail every case, and its first report would scroll away.
+            note = Note(
+                note.title, textwrap.shorten(note.text, max(20, width - len(note.title) - 4), placeholder="...")
+            )
+        elif note.title in known and not note.reproduce:
+            note = Note(note.title, "as before")
+        lines += [f"  {line}" for line in note_lines(note, width - 2, colour)]
+    if version.log and not any(result.log for result in results):
+        lines.append(printable(f"  It printed to {shown(version.log)}"))
+    return "\n".join(lines)
+
+
+def best_text(versions: Sequence[Version]) -> list[str]:
+    """Of one impl: where the copy of each case's best version is."""
+    job = versions[-1].job
+    rivals = comparable(versions, job)
+    winners = [best for case in job.cases if (best := best_on(rivals, case))]
+    lines = []
+    for best in {winner.number: winner for winner in winners}.values():
+        cases = [case for case in job.cases if best_on(rivals, case) is best]
+        where = f"{case_text(cases[0]) or 'its case'} ({time_text(best.time_us(cases[0]))})"
+        where = where if len(cases) == 1 else counted(len(cases), "case")
+        lines += [f"Best of {job.op} {job.impl} on {where}: v{best.number}", f"  {shown(best.copy)}"]
+    return list(map(printable, lines))
+
+
+def _remarks(version: Version, earlier: Sequence[Version], table: Sequence[Standing]) -> list[str]:
+    results, job = version.run.results, version.job
+    remarks: list[str] = list(dict.fromkeys(result.status for result in results if failed(result)))
+    remarks = remarks or ["pass" if version.timed else "skipped"]
+    if earlier and not comparable(earlier, job):
+        return [*remarks, "under a new definition of the op"]
+    wins = sum(each.best is not None and each.best.row.verdict == "faster" for each in table) * version.sound
+    if twin := next((other for other in earlier if other.job.impl_hash == job.impl_hash), None):
+        remarks.append(f"same source as v{twin.number}")
+    elif wins:
+        remarks.append("new best" + (f" on {wins} of {len(job.cases)} cases" if wins < len(job.cases) else ""))
+    return remarks
+
+
+def _grid(version: Version, table: Sequence[Standing], baseline: Version | None, width: int, colour: bool) -> list[str]:
+    board = version.job.method.name == "leaderboard"
+    rival = baseline if baseline and baseline is not version and comparable([baseline], version.job) else None
+    header = ["mean" if board else "median", "against the last", "against the best", "speedup", "limit"]
+    figures = []
+    for each in table:
+        result = each.result
+        time_us = version.time_us(result.case) if result.time_us else None
+        base_us = rival and rival.time_us(result.case)
+        speedup = f"{figure(base_us / time_us)}x" if base_us and time_us else "-"
+        outcome = time_text(time_us) if time_us else result.status
+        figures.append([outcome, _change_text(each.last), _change_text(each.best), speedup, limit_text(result)])
+    kept = [index for index in range(len(header)) if any(row[index] != "-" for row in figures)]
+
+    def lines(columns: Sequence[int], *, terse: bool) -> list[str]:
+        cases = ["case", *(case_label(each.result.case, each.result.role, terse=terse) for each in table)]
+        rows = zip(cases, [header, *figures], strict=True)
+        cells = [[f"  {case}", *(row[index] for index in columns)] for case, row in rows]
+        return aligned(cells, "l" + "".join(_ALIGNMENT[index + 1] for index in columns))
+
+    # Where the terminal is narrow the parameters' names go first, and then the columns that say least.
+    choices = [(kept, False), (kept, True), *(([index for index in kept if index < end], True) for end in (4, 3))]
+    for columns, terse in choices:
+        first, *rest = lines(columns, terse=terse)
+        if max(map(len, (first, *rest))) <= width:
+            break
+    styles = [RED if failed(each.result) else _STYLES.get(each.last.row.verdict if each.last else "") for each in table]
+    return [
+        styled(first, DIM, colour),
+        *(styled(line, style, colour) for line, style in zip(rest, styles, strict=True)),
+    ]
+
+
+def _change_text(change: Change | None) -> str:
+    if change is None:
+        return "-"
+    percent = "" if change.row.change_pct is None else f" {signed(change.row.change_pct)}%"
+    return f"v{change.against.number}{percent} {change.row.verdict}"

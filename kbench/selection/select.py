@@ -1,0 +1,99 @@
+"""Turn a command's targets, `--impl` and `--case` into ops, impls and cases."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kbench.errors import UserError, unknown
+from kbench.problems.cases import MAX_CASES
+from kbench.problems.files import shown, typed_path
+from kbench.problems.impls import Impl, load_impl
+from kbench.problems.kernelbench.find import solutions_in
+from kbench.problems.op import Op
+from kbench.records.store import is_folder
+from kbench.selection.picks import Selection, with_cases
+from kbench.selection.targets import find_impl, impl_at, is_path, op_of_file, targeted, with_model
+from kbench.text import encodable
+
+
+def select(targets: Sequence[str], impls: Sequence[str], specs: Sequence[str]) -> list[Selection]:
+    if len(specs) > MAX_CASES:
+        raise UserError(f"{len(specs):,} cases were given, and the limit is {MAX_CASES:,}")
+    chosen = [selection for target in targets for selection in targeted(target)]
+    _require_own_names(chosen)
+    if impls and any(each.in_set for each in chosen):
+        chosen = _with_solutions(chosen, impls)
+    elif impls:
+        chosen = _with_impls(chosen, impls)
+    if specs:
+        chosen = with_cases(chosen, specs)
+    return named_apart(chosen)
+
+
+def named_apart(chosen: list[Selection]) -> list[Selection]:
+    """old/kernel.py and new/kernel.py must not share a row."""
+    paths: dict[str, set[Path]] = {}
+    for selection in chosen:
+        paths.setdefault(selection.op.name, set()).update(impl.path for impl in selection.impls)
+
+    def name(op: Op, path: Path) -> str:
+        if found := next((name for name, file in op.impls().items() if file == path), None):
+            return found
+        tails = ("/".join(path.with_suffix("").parts[-depth:]) for depth in range(1, len(path.parts) + 1))
+        others = [other.with_suffix("").as_posix() for other in paths[op.name] - {path, op.path}]
+        return next((tail for tail in tails if not any(other.endswith(f"/{tail}") for other in others)), str(path))
+
+    return [
+        each
+        if each.in_set
+        else replace(each, impls=[replace(impl, name=encodable(name(each.op, impl.path))) for impl in each.impls])
+        for each in chosen
+    ]
+
+
+def _require_own_names(chosen: Sequence[Selection]) -> None:
+    first: dict[str, Op] = {}
+    for op in (each.op for each in chosen):
+        if first.setdefault(op.name, op).target != op.target:
+            raise UserError(f"{first[op.name].target} and {op.target} would share the name {op.name}. Run them apart.")
+
+
+def _with_impls(chosen: list[Selection], impls: Sequence[str]) -> list[Selection]:
+    ops = {selection.op.name: selection.op for selection in chosen}
+    wanted: dict[str, list[Impl]] = {name: [] for name in ops}
+    for written in impls:
+        if len(ops) == 1:
+            owners = list(ops)
+        elif is_path(written):
+            owners = [name for name in ops if ops[name].target == op_of_file(impl_at(Path(written)).path)]
+            if not owners:
+                raise UserError(f"{written}: cannot tell which of {', '.join(ops)} this implements. Name one op.")
+        else:
+            owners = [name for name in ops if written in ops[name].impls()]
+            if not owners:
+                raise unknown("impl", written, (impl for op in ops.values() for impl in op.impls()))
+        for name in owners:
+            wanted[name].append(find_impl(ops[name], written))
+    return [
+        replace(selection, impls=with_model(selection.op, wanted[selection.op.name]), whole=False)
+        for selection in chosen
+        if wanted[selection.op.name]
+    ]
+
+
+def _with_solutions(chosen: list[Selection], folders: Sequence[str]) -> list[Selection]:
+    if not all(each.in_set for each in chosen):
+        raise UserError("a folder of KernelBench problems cannot go with other targets when --impl is given")
+    found: dict[Path, dict[str, Path]] = {each.op.path: {} for each in chosen}
+    paths = [typed_path(folder).resolve() for folder in folders]
+    for path in paths:
+        if not is_folder(path):
+            raise UserError(f"--impl {shown(path)}: a folder of problems takes a folder of solutions")
+        if any(other.name == path.name and other != path for other in paths):
+            raise UserError(f"--impl {shown(path)}: another folder of solutions has that name too. Rename one.")
+        for problem, solutions in solutions_in(path, list(found)).items():
+            found[problem] |= solutions
+    return [
+        replace(each, impls=with_model(each.op, [load_impl(*item) for item in found[each.op.path].items()]))
+        for each in chosen
+    ]

@@ -1,0 +1,156 @@
+"""Check the checker: answers that are known to be wrong must not pass an op's tolerance."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from kbench.numerics import nested
+from kbench.numerics.compare import as_real, errors
+from kbench.numerics.tolerance import FEW_ELEMENTS
+from kbench.problems.interface import Answer, Draw, Outcome
+from kbench.records.schema import Case, Finding, Method
+from kbench.worker.case_runner import Bench
+from kbench.worker.loaded_impl import Rig
+
+# A dummy can pass one set of inputs by chance, as when the dropped element is close to 0.
+_DRAWS = 8
+_MOST_DRAWS = 64
+_FOREIGN_DRAWS = 2
+# Closer than this many units in the last place, a dummy's answer is the true one, rounded.
+_ROUNDING_ULPS = 4
+
+# A wrong value for each of the right outputs, or none at all where the dummy does not apply.
+_Dummy = Callable[[Bench, Draw, list[Tensor]], Sequence[Tensor]]
+
+
+def _zeros(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return [torch.zeros_like(each) for each in right]
+
+
+def _stale(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return _answered(bench, bench.draw(exact=draw.exact))
+
+
+def _constant(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return [each.fill_(as_real(each).float().mean().nan_to_num().item()) for each in _stale(bench, draw, right)]
+
+
+def _input(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return nested.tensors(draw.data)[:1] * len(right)
+
+
+def _input_tail(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    given = nested.tensors(draw.data)
+    data = nested.replaced(draw.data, [*map(_without_last, given[:1]), *given[1:]])
+    return _answered(bench, replace(draw, data=data))
+
+
+def _output_tail(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return list(map(_without_last, right))
+
+
+def _half(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    count, wide = len(bench.rig.op.source.inputs), (torch.float32, torch.float64)
+    if not any(each.dtype in wide for each in nested.tensors(draw.data[:count])):
+        return []
+    rounded = nested.mapped(draw.data[:count], lambda each: each.half().to(each.dtype) if each.dtype in wide else each)
+    return _answered(bench, replace(draw, data=(*rounded, *draw.data[count:])))
+
+
+DUMMIES: dict[str, _Dummy] = {
+    "zeros": _zeros,
+    "the answer to other inputs": _stale,
+    "the input itself": _input,
+    "a dropped last input element": _input_tail,
+    "a dropped last output element": _output_tail,
+    "half-precision inputs": _half,
+}
+# Another's tolerance cannot be tightened, so only what makes a pass worthless is worth saying.
+_FOREIGN_DUMMIES: dict[str, _Dummy] = {"zeros": _zeros, "a constant output": _constant}
+
+
+def audit(rig: Rig, case: Case) -> list[Finding]:
+    own = rig.op.source.kind == "own"
+    # A bench of its own: the dummies need every input to vary, whatever the method keeps constant.
+    bench = Bench(replace(rig, method=Method()), case)
+    with bench.device.own_memory():
+        weak = ", ".join(_passing_dummies(bench) if own else _passing_foreign_dummies(bench))
+    message = (
+        f"the op's tolerance is weak: it passes {weak}. State a tighter tolerance() or check() in its op.py."
+        if own
+        else f"the problem's check is weak: it passes {weak}, so passing it says little about a solution."
+    )
+    return [*rig.op.notes, *([Finding("weak-op", message)] if weak else [])]
+
+
+def _passing_dummies(bench: Bench) -> list[str]:
+    """Each output is tried alone, since a strict limit on one must not hide a loose limit on another."""
+    caught: set[tuple[str, int]] = set()
+    slipped: set[tuple[str, int]] = set()
+    for turn in range(_MOST_DRAWS):
+        draw = bench.draw(exact=bench.has_exact_inputs and turn % 2 == 0)
+        answer = bench.answer(draw)
+        ideal = answer.ideal()
+        assert ideal
+        right = nested.tensors(ideal)
+        for name, dummy in DUMMIES.items():
+            undecided = [index for index in range(len(right)) if (name, index) not in caught]
+            wrong = dummy(bench, draw, right) if undecided else []
+            for index in undecided:
+                if not wrong or not _passes(answer, ideal, [*right[:index], wrong[index], *right[index + 1 :]]):
+                    caught.add((name, index))
+                elif _beyond_rounding(wrong[index], right[index]):
+                    slipped.add((name, index))
+        if len(caught) == len(DUMMIES) * len(right):
+            break
+        # With few elements the chance of a lucky pass can be large, and draws cost little.
+        wanted = _MOST_DRAWS if slipped - caught and _is_small(draw) else _DRAWS
+        if turn + 1 >= wanted:
+            break
+    return [name for name in DUMMIES if any(name == other for other, _ in slipped - caught)]
+
+
+def _is_small(draw: Draw) -> bool:
+    return all(each.numel() < FEW_ELEMENTS for each in nested.tensors(draw.data))
+
+
+def _passing_foreign_dummies(bench: Bench) -> list[str]:
+    passing = list(_FOREIGN_DUMMIES)
+    for _ in range(_FOREIGN_DRAWS):
+        draw = bench.draw()
+        answer = bench.answer(draw)
+        ideal = answer.ideal()
+        if ideal is None or not (right := nested.tensors(ideal)):
+            return []
+        passing = [name for name in passing if _passes(answer, ideal, _FOREIGN_DUMMIES[name](bench, draw, right))]
+        if not passing:
+            break
+    return passing
+
+
+def _passes(answer: Answer, ideal: Outcome, outputs: Sequence[Tensor]) -> bool:
+    pairs = list(zip(outputs, nested.tensors(ideal), strict=True))
+    if any(given.shape != right.shape or given.is_complex() != right.is_complex() for given, right in pairs):
+        return False
+    outcome = nested.replaced(ideal, (given.detach().to(right.dtype) for given, right in pairs))
+    return not answer.judge(outcome, explain=False).problem
+
+
+def _answered(bench: Bench, draw: Draw) -> list[Tensor]:
+    return nested.tensors(bench.answer(draw).ideal())
+
+
+def _beyond_rounding(wrong: Tensor, right: Tensor) -> bool:
+    if right.numel() == 0:
+        return False
+    wrong, right = as_real(wrong.detach()), as_real(right)
+    ulp = torch.finfo(right.dtype).eps * right.double().abs().max() if right.is_floating_point() else 0
+    return bool(errors(wrong, right).max() > _ROUNDING_ULPS * ulp)
+
+
+def _without_last(tensor: Tensor) -> Tensor:
+    copy = tensor.detach().clone(memory_format=torch.contiguous_format)
+    nested.bits(copy).view(-1)[-1:] = 0
+    return copy.requires_grad_(tensor.requires_grad)

@@ -1,0 +1,91 @@
+"""How much two runs of the same code differ, beyond what their own processes show."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import pairwise
+
+from kbench.records.schema import Result, Run, case_text
+from kbench.stats.intervals import GPU_CLOCK, Evidence, side, unpaired
+from kbench.text import counted
+
+SAME_SITTING = 0.003
+OTHER_DAY_OR_CARD = 0.012
+HOST = 0.02
+# A time that holds host work, or that was taken on a throttled or shared card, depends on the day.
+UNSTEADY = 0.05
+
+_UNSTEADY_FINDINGS = {"host-sync", "throttled", "gpu-shared"}
+_SITTING = timedelta(hours=6)
+_MIN_CHANGES = 20
+_MAD_TO_DEVIATION = 1.4826
+_HOST_SPREADS = 1.5
+_GPU_SPREADS = 0.25
+
+
+@dataclass(frozen=True)
+class Drift:
+    deviation: float
+    source: str
+    on_host: bool = False
+
+
+def run_drift(a: Run, b: Run, history: Sequence[Run]) -> Drift:
+    """`history` is other runs, newest first. B is left out: how it differs from A is the question."""
+    if a.environment.device_type == "cpu":
+        assumed = Drift(HOST, "assumed for a host clock", on_host=True)
+    elif _one_sitting(a, b):
+        assumed = Drift(SAME_SITTING, "set from H100 runs on one card within hours")
+    else:
+        assumed = Drift(OTHER_DAY_OR_CARD, "set from H100 runs on different cards")
+    runs = [run for run in history if run.id != b.id and run.environment.device == a.environment.device]
+    steps = [(old, new) for new, old in pairwise(runs) if _one_sitting(old, new) or not _one_sitting(a, b)]
+    changes = [each for old, new in steps for each in _unchanged(old, new)]
+    if len(steps) < 2 or len(changes) < _MIN_CHANGES:
+        return assumed
+    total = (_MAD_TO_DEVIATION * statistics.median(abs(each.change) for each in changes)) ** 2
+    own = math.sqrt(max(0.0, total - statistics.median(each.observed * each.weight for each in changes)))
+    evidence = f"{counted(len(changes), 'unchanged row')} in {counted(len(steps), 'pair')} of earlier runs"
+    if own > assumed.deviation:
+        return Drift(own, f"estimated from {evidence}", assumed.on_host)
+    return Drift(assumed.deviation, f"{assumed.source}; {evidence} show no more", assumed.on_host)
+
+
+def row_drift(drift: Drift, a: Result, b: Result) -> float:
+    unsteady = is_unsteady(a) or is_unsteady(b)
+    # Whatever scatters the samples of one run, a busy neighbour or a launch's two modes, moves whole runs too.
+    scatter = max(a.spread_pct or 0, b.spread_pct or 0) / 100
+    if unsteady or drift.on_host:
+        return max(drift.deviation, UNSTEADY if unsteady else 0, _HOST_SPREADS * scatter)
+    return max(math.hypot(drift.deviation, GPU_CLOCK.noise_us / (a.time_us or math.inf)), _GPU_SPREADS * scatter)
+
+
+def is_unsteady(result: Result) -> bool:
+    return any(finding.code in _UNSTEADY_FINDINGS for finding in result.findings)
+
+
+def _one_sitting(a: Run, b: Run) -> bool:
+    try:
+        apart = abs(datetime.fromisoformat(a.started or "") - datetime.fromisoformat(b.started or ""))
+    except (ValueError, TypeError):
+        return False
+    return a.environment.uuid == b.environment.uuid and apart < _SITTING
+
+
+def _unchanged(old: Run, new: Run) -> list[Evidence]:
+    def software(run: Run) -> tuple[str | None, ...]:
+        return run.environment.driver, run.environment.torch, run.environment.triton
+
+    def identity(result: Result) -> tuple[object, ...]:
+        return result.op, result.impl_hash, result.op_hash, result.method, case_text(result.case)
+
+    earlier = {identity(result): result for result in old.results if result.impl_hash}
+    found = []
+    for result in new.results if software(old) == software(new) else []:
+        before = earlier.get(identity(result))
+        a, b = (side(before), side(result)) if before else (None, None)
+        if a and b and (evidence := unpaired(a, b, GPU_CLOCK)):
+            found.append(evidence)
+    return found

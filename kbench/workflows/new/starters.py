@@ -1,0 +1,144 @@
+"""`kbench new`."""
+
+import ast
+import contextlib
+import keyword
+import os
+import re
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from string import Template
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kbench.cli import output
+from kbench.errors import UserError
+
+if TYPE_CHECKING:
+    from kbench.problems.op import Op
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_RUN_NAMES = ("latest", "baseline")
+# A file of one of these names would be imported in place of the module, by every impl beside it.
+_MODULES = ("reference", "task", "utils", "cuda", "nvidia")
+# What the starters' custom_kernel uses, and the names that linters take for digits.
+_TAKEN = ("data", "outs", "answer", "ref_kernel", "copied", "isinstance", "tuple", "map", "l", "I", "O")
+
+Files = dict[Path, str]
+
+
+class Language(StrEnum):
+    torch = "torch"
+    triton = "triton"
+    cuda = "cuda"
+
+
+def command(
+    name: Annotated[str, typer.Argument(metavar="NAME|OP/IMPL", help="A new op, or a new impl of an op.")],
+    lang: Annotated[Language, typer.Option("--lang", help="What the impl is written in.")] = Language.torch,
+) -> None:
+    """Write a new op or impl that runs at once, into the current folder."""
+    op, slash, impl = name.partition("/")
+    if slash and (not op or op.startswith((".", "~")) or "/" in impl):
+        raise UserError(f"'{name}' is a path. Give NAME or OP/IMPL: the files go under the current folder.")
+    files = _new_impl(op, impl, lang) if slash else _new_op(op, lang)
+    _write(files)
+    following = f"kbench run {op} --impl {impl}" if slash else f"kbench run {op}"
+    output.emit("\n".join([*(f"Wrote {path}" for path in files), f"Next: {following}"]))
+
+
+def _new_op(name: str, lang: Language) -> Files:
+    from kbench.problems.files import BUILTIN_ROOT
+    from kbench.selection.suites import suite_files
+
+    _check_name("op", name, _RUN_NAMES)
+    files = {Path("suites", name, file): _template(file) for file in ("op.py", "cases.toml")}
+    files |= _starter(Path("impls", name, "torch.py"), "add", Language.torch)
+    if lang != Language.torch:
+        files |= _starter(Path("impls", name, "starter.py"), "add", lang)
+    _check_free(files)
+    if (BUILTIN_ROOT / "suites" / name / "op.py").exists():
+        raise UserError(
+            f"{name} would hide the built-in op. Choose another name, or add an impl: kbench new {name}/mine"
+        )
+    if name in suite_files():
+        raise UserError(f"{name} would hide the suite of that name. Choose another.")
+    return files
+
+
+def _new_impl(op_name: str, name: str, lang: Language) -> Files:
+    from kbench.problems.impls import impl_files
+    from kbench.problems.native.find import load_op
+
+    op = load_op(op_name)
+    if op.kind != "own":
+        raise UserError(f"{op_name} is a problem in another format. Write its solution as that format has it.")
+    _check_name("impl", name, (*_RUN_NAMES, *_MODULES))
+    files = _starter(Path("impls", op.name, f"{name}.py"), "add" if _is_as_written(op) else "any", lang, op.inputs)
+    _check_free(files)
+    if name in impl_files(op.name):
+        raise UserError(f"{op.name}/{name} would hide the built-in impl. Choose another name.")
+    return files
+
+
+def _check_name(kind: str, name: str, reserved: Iterable[str]) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
+        raise UserError(f"'{name}' cannot name an {kind}: use up to 64 letters, digits, _ and -, with no _ or - first")
+    if name in reserved or keyword.iskeyword(name):
+        raise UserError(f"'{name}' cannot name an {kind}: it is a reserved word. Try my_{name}.")
+
+
+def _is_as_written(op: "Op") -> bool:
+    """Whether the op still adds two vectors, whatever became of its comments and its cases."""
+    from kbench.problems.files import read_bytes
+
+    try:
+        return ast.dump(ast.parse(read_bytes(op.path))) == ast.dump(ast.parse(_template("op.py")))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+
+
+def _starter(path: Path, kind: str, lang: Language, inputs: Iterable[str] = ()) -> Files:
+    names: list[str] = []
+    for written in inputs:
+        name = re.sub(r"\W|^(?=\d|$)", "_", written, flags=re.ASCII)
+        while keyword.iskeyword(name) or name in (*_TAKEN, *names):
+            name += "_"
+        names.append(name)
+    unpacked = ", ".join([*names, "*outs"]) if names else "*outs,"
+    files = {path: Template(_template(f"{kind}_{lang}.py")).substitute(unpacked=unpacked)}
+    if lang == Language.cuda:
+        files[path.with_suffix(".cu")] = _template(f"{kind}_cuda.cu")
+    return files
+
+
+def _template(name: str) -> str:
+    return (_TEMPLATES / f"{name}.in").read_text(encoding="utf-8")
+
+
+def _check_free(files: Files) -> None:
+    for path in files:
+        if os.path.lexists(path):
+            raise UserError(f"{path} exists already. Nothing was written.")
+        for folder in path.parents:
+            if os.path.lexists(folder) and not folder.is_dir():
+                raise UserError(f"{folder} is not a folder. Nothing was written.")
+
+
+def _write(files: Files) -> None:
+    """All of them or none: half an op would be refused when the command is given again."""
+    with contextlib.ExitStack() as undo:
+        for path, text in files.items():
+            try:
+                for folder in reversed(path.parents):
+                    if not folder.is_dir():
+                        folder.mkdir()
+                        undo.callback(folder.rmdir)
+                with path.open("x", encoding="utf-8") as file:
+                    undo.callback(path.unlink)
+                    file.write(text)
+            except OSError as error:
+                raise UserError(f"cannot write {path}: {error.strerror}. Nothing was written.") from None
+        undo.pop_all()

@@ -1,0 +1,134 @@
+"""Where shards run: as processes on this host's cards, or as a Slurm job array."""
+
+import contextlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from kbench.errors import UserError
+from kbench.records.schema import Slurm
+from kbench.workflows.shard.process import shard_command
+
+_STOP_S = 15
+_SLURM_PATIENCE_S = 60
+_SLURM_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS", "SBATCH_")
+
+
+class Fleet(Protocol):
+    poll_s: float
+
+    def start(self, files: Sequence[Path], out: Path) -> list[str]:
+        """Gives each shard's place."""
+
+    def running(self) -> bool: ...
+    def stop(self) -> None: ...
+    def log(self, index: int) -> Path: ...
+
+
+class Cards:
+    poll_s = 0.3
+
+    def __init__(self, devices: Sequence[str]) -> None:
+        self._devices = devices
+        self._logs: list[Path] = []
+        self._processes: list[subprocess.Popen[bytes]] = []
+
+    def start(self, files: Sequence[Path], out: Path) -> list[str]:
+        for file, device in zip(files, self._devices, strict=False):
+            self._logs.append(file.with_suffix(".log"))
+            with self._logs[-1].open("wb") as log:
+                command = shard_command(file, device, out, tied=True)
+                self._processes.append(
+                    subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+                )
+        return list(self._devices[: len(files)])
+
+    def running(self) -> bool:
+        return any(process.poll() is None for process in self._processes)
+
+    def stop(self) -> None:
+        for process in self._processes:
+            process.terminate()
+        for process in self._processes:
+            try:
+                process.wait(_STOP_S)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+    def log(self, index: int) -> Path:
+        return self._logs[index]
+
+
+class JobArray:
+    poll_s = 3.0
+
+    def __init__(self, wishes: Slurm) -> None:
+        self._wishes = wishes
+        self._array: str | None = None
+        self._logs: list[Path] = []
+
+    def start(self, files: Sequence[Path], out: Path) -> list[str]:
+        import submitit
+
+        wishes, on_gpu = self._wishes, self._wishes.gpus != "0"
+        # submitit and sbatch give a % in a path a meaning of its own.
+        if "%" in str(files[0].absolute()):
+            raise UserError(f"--slurm cannot keep its logs under {out.absolute()}: the path has a %")
+        executor = submitit.SlurmExecutor(files[0].parent / "slurm")
+        executor.update_parameters(
+            job_name="kbench",
+            time=wishes.minutes,
+            partition=wishes.partition,
+            gres=f"gpu:{wishes.gpus}" if on_gpu else None,
+            array_parallelism=len(files),
+            signal_delay_s=10,
+            stderr_to_stdout=True,
+            # A shard that came back on another card would put one case's impls on two.
+            additional_parameters={"no-requeue": True},
+        )
+        commands = [shard_command(file, "cuda" if on_gpu else "cpu", out, tied=False) for file in files]
+        # What describes the job that this may be running in must go. What finds the cluster or the account must stay.
+        settings = {name: value for name, value in os.environ.items() if name.startswith(_SLURM_SETTINGS)}
+        try:
+            with submitit.helpers.clean_env(), warnings.catch_warnings(action="ignore"):
+                os.environ.update(settings)
+                jobs = executor.map_array(subprocess.call, commands)
+        except RuntimeError as error:
+            said = [line for line in str(error).splitlines() if "error" in line] or [str(error)]
+            raise UserError(f"Slurm refused the jobs: {' '.join(said)}") from None
+        self._array, self._logs = jobs[0].job_id.partition("_")[0], [job.paths.stdout for job in jobs]
+        return [f"Slurm job {job.job_id}" for job in jobs]
+
+    def running(self) -> bool:
+        # submitit asks sacct, which fails on a cluster that keeps no accounts.
+        try:
+            done = _slurm("squeue", "--noheader", "--format=%i", f"--jobs={self._array}")
+        except subprocess.TimeoutExpired:
+            return True
+        # A controller that does not answer has not said that the jobs are over.
+        return bool(done.stdout.strip()) if done.returncode == 0 else "Invalid job id" not in done.stderr
+
+    def stop(self) -> None:
+        if self._array:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                _slurm("scancel", self._array)
+
+    def log(self, index: int) -> Path:
+        return self._logs[index]
+
+
+def require_slurm() -> None:
+    if importlib.util.find_spec("submitit") is None:
+        raise UserError("--slurm needs submitit, which is kbench's `slurm` extra: pip install submitit")
+    for program in ("sbatch", "srun", "squeue", "scancel"):
+        if shutil.which(program) is None:
+            raise UserError(f"--slurm needs Slurm's {program}, which is not on the PATH")
+
+
+def _slurm(*command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SLURM_PATIENCE_S)

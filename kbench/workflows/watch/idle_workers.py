@@ -1,0 +1,66 @@
+"""Workers that start CUDA while a watch waits, so that a round need only import the impl."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+
+from kbench.engine.process import Launcher, Worker, end_together
+from kbench.errors import UserError
+from kbench.worker.protocol import Prepare, Rejected
+
+_POLL_S = 0.02
+# A spare that takes longer is given up, and an ordinary worker then reports what is wrong.
+_PATIENCE_S = 60.0
+_SETS_VARIABLES = re.compile(rb"\b(environb?|putenv|setenv)\b")
+
+
+def can_use_spares(sources: Iterable[bytes]) -> bool:
+    """A variable that an impl sets at import must be there before CUDA starts."""
+    return not any(map(_SETS_VARIABLES.search, sources))
+
+
+class Spares:
+    """`purpose` stands for all that went into preparing them. They serve only a job with the same."""
+
+    def __init__(self, launcher: Launcher, timeout_s: float) -> None:
+        self._launcher, self._timeout_s = launcher, timeout_s
+        self._purpose: object = None
+        self.workers: list[Worker] = []
+
+    def prepare(self, purpose: object, request: Prepare, count: int) -> None:
+        self.keep_for(purpose)
+        while len(self.workers) < count:
+            self.workers.append(Worker(self._launcher, None, self._timeout_s))
+            self.workers[-1].post(request)
+
+    def keep_for(self, purpose: object) -> None:
+        if purpose != self._purpose:
+            self.dismiss()
+        self._purpose = purpose
+
+    def wait(self, interrupt: Callable[[], None]) -> None:
+        """Until all are ready. One that failed is dropped without a word: its fault is not the next version's."""
+        deadline = time.monotonic() + _PATIENCE_S
+        for worker in list(self.workers):
+            while worker.busy(_POLL_S) and time.monotonic() < deadline:
+                interrupt()
+            if not _sound(worker):
+                self.workers.remove(worker)
+                worker.end()
+
+    def take(self) -> Worker | None:
+        return self.workers.pop(0) if self.workers else None
+
+    def dismiss(self) -> None:
+        workers, self.workers = self.workers, []
+        end_together(workers)
+
+
+def _sound(worker: Worker) -> bool:
+    if worker.busy(0):
+        return False
+    try:
+        worker.settle()
+    except (Rejected, UserError):
+        return False
+    return not worker.gone()
