@@ -1,0 +1,5 @@
+NEEDS = "gpu"
+
+
+def custom_kernel(data):
+    raise NotImplementedError

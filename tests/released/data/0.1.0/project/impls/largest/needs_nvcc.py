@@ -1,0 +1,5 @@
+NEEDS = "nvcc"
+
+
+def custom_kernel(data):
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+NEEDS = "sm_80+"
+
+
+def custom_kernel(data):
+    raise NotImplementedError

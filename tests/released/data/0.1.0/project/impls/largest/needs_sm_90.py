@@ -1,0 +1,5 @@
+NEEDS = "sm_90"
+
+
+def custom_kernel(data):
+    raise NotImplementedError
