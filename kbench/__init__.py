@@ -26,7 +26,7 @@ __all__ = [
 _HOMES = {
     "api.running": ("run",),
     "api.stored": ("compare", "load"),
-    "workflows.measure": ("measure",),
+    "api.timing": ("measure",),
     "devices.nvidia.launch": ("Kernel", "load_kernel", "load_library"),
     "errors": ("UserError",),
     "records.comparison": ("Comparison", "Row"),
@@ -36,11 +36,11 @@ _HOMES = {
 if TYPE_CHECKING:
     from kbench.api.running import run
     from kbench.api.stored import compare, load
+    from kbench.api.timing import measure
     from kbench.devices.nvidia.launch import Kernel, load_kernel, load_library
     from kbench.errors import UserError
     from kbench.records.comparison import Comparison, Row
     from kbench.records.schema import Finding, Result, Run
-    from kbench.workflows.measure import measure
 else:
     # Out of a type checker's sight, which would otherwise accept every misspelt name.
     def __getattr__(name: str) -> object:

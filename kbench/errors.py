@@ -1,11 +1,27 @@
-"""The error that users see as one message and exit code 2."""
+"""The ways in which a command ends early. Each has its exit code, and none shows a traceback."""
 
 import difflib
+import os
 from collections.abc import Iterable
 
 
 class UserError(Exception):
     """Bad usage, a bad input file or an unusable environment."""
+
+
+class NoAnswer(Exception):
+    """The input is valid, but holds nothing to answer the question with."""
+
+
+class Stopped(BaseException):
+    """Ctrl-C, or a signal to end."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def os_error_text(error: OSError) -> str:
+    return f"{f'{os.fsdecode(error.filename)}: ' if error.filename else ''}{error.strerror or error}"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:

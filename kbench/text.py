@@ -2,6 +2,10 @@
 
 import codecs
 import re
+from collections.abc import Callable, Sequence
+
+# Shows a line of progress or a warning to the user.
+Notice = Callable[[str], None]
 
 # Control characters drive terminals, and the direction overrides reorder what stands beside them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,3 +32,11 @@ def as_utf8(data: bytes) -> bytes:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else noun + 's'}"
+
+
+def first_line(text: object) -> str:
+    return str(text).partition("\n")[0]
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

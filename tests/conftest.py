@@ -1,8 +1,23 @@
+import gc
 import subprocess
 
+import harness
+import in_process
 import pytest
 import torch
+from fake_device import Script
 from harness import ROOT
+
+
+@pytest.fixture(autouse=True)
+def script(request, monkeypatch):
+    """A test runs in this process on the fake device, which follows this script, unless marked `real` or `gpu`."""
+    if any(map(request.node.get_closest_marker, ("real", "gpu"))):
+        yield None
+        return
+    monkeypatch.setattr(harness, "run_command", in_process.run_command)
+    with in_process.on_fake_device(script := Script(), forked=bool(request.node.get_closest_marker("isolated"))):
+        yield script
 
 
 @pytest.fixture(scope="session")
@@ -15,6 +30,9 @@ def fake_nvml(tmp_path_factory):
 
 
 def pytest_collection_modifyitems(items):
+    # Each core has a pytest process already, and none of what is imported by now is garbage.
+    torch.set_num_threads(1)
+    gc.freeze()
     if not torch.cuda.is_available():
         for item in items:
             if item.get_closest_marker("gpu"):

@@ -1,4 +1,4 @@
-"""Run the real CLI in a folder of the test's own."""
+"""Run the command line in a folder of the test's own."""
 
 import json
 import os
@@ -15,13 +15,17 @@ COMMAND = [sys.executable, "-m", "kbench"]
 def environment(extra=None):
     extra = extra or {}
     path = os.pathsep.join(filter(None, [extra.get("PYTHONPATH"), str(ROOT), os.environ.get("PYTHONPATH")]))
-    # A night in a test must not write into the summary of the job that runs the tests.
+    # A nightly run in a test must not write into the summary of the job that runs the tests.
     return {**os.environ, "COLUMNS": "80", "GITHUB_STEP_SUMMARY": "", **extra, "PYTHONPATH": path}
 
 
+def run_command(folder, args, env):
+    """In a process of its own. conftest.py replaces this for the tests that are marked neither `real` nor `gpu`."""
+    return subprocess.run([*COMMAND, *args], cwd=folder, env=env, capture_output=True, text=True, timeout=900)
+
+
 def kbench(folder, *args, env=None, code=None):
-    command = [*COMMAND, *map(str, args)]
-    done = subprocess.run(command, cwd=folder, env=environment(env), capture_output=True, text=True, timeout=900)
+    done = run_command(folder, list(map(str, args)), environment(env))
     assert "Traceback" not in done.stderr, done.stderr
     assert code is None or done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
@@ -70,7 +74,8 @@ def own_op(folder, name="double", tolerance="1e-6 * x.abs()", extra="", cases=""
 
 
 def saved_runs(folder):
-    return [json.loads(path.read_text()) for path in sorted((folder / "results").glob("*.json"))]
+    runs = (json.loads(path.read_text()) for path in (folder / "results").glob("*.json"))
+    return sorted(runs, key=lambda run: run["started"])
 
 
 def codes(result):

@@ -5,13 +5,13 @@ import statistics
 import msgspec
 import numpy as np
 
-from kbench.records.schema import Duel, Environment, Job, Method, Process, Result, Run
-from kbench.stats.intervals import PAIRS_PER_LOOK
-from kbench.workflows.compare.verdicts import Terms, compare_live, compare_stored
+from kbench.records.schema import Environment, ImplPair, Job, Method, Process, Result, Run
+from kbench.stats.intervals import PAIRS_PER_ROUND
+from kbench.workflows.compare.verdicts import Criteria, compare_live, compare_stored
 
 H100 = Environment(device="H100", device_type="cuda", uuid="GPU-1", driver="580", torch="2.11", triton="3.6")
 TIMER_STEP_US = 0.032
-LOOKS = 5
+ROUNDS = 5
 
 
 def result(groups, size=1, impl="k", **fields):
@@ -57,31 +57,31 @@ def table_times(rng, rows=30):
     return np.exp(rng.uniform(np.log(4), np.log(2000), rows))
 
 
-def stored_table(rng, times, factor=1.0, noise=1.0, other_card=False):
-    """Each row also moves from run to run: by 0.2% on one card, and by 0.7% between cards."""
+def stored_table(rng, times, factor=1.0, noise=1.0, other_gpu=False):
+    """Each row also moves from run to run: by 0.2% on one GPU, and by 0.7% between GPUs."""
 
     def one(scale, name):
-        moved = times * scale * (1 + (0.007 if other_card else 0.002) * heavy_tailed(rng, len(times)))
+        moved = times * scale * (1 + (0.007 if other_gpu else 0.002) * heavy_tailed(rng, len(times)))
         rows = [
             result(processes(rng, time, 3, 15, noise, launches(size, time)), size) for size, time in enumerate(moved)
         ]
-        return run(rows, name, environment=msgspec.structs.replace(H100, uuid=name if other_card else "GPU-1"))
+        return run(rows, name, environment=msgspec.structs.replace(H100, uuid=name if other_gpu else "GPU-1"))
 
-    return compare_stored(one(1.0, "a"), one(factor, "b"), Terms())
+    return compare_stored(one(1.0, "a"), one(factor, "b"), Criteria())
 
 
 def live_table(rng, times, factor=1.0, noise=1.0):
     """Take more pairs for the undecided rows, as a live comparison does."""
     groups = {(side, size): [] for side in "ab" for size in range(len(times))}
     undecided = range(len(times))
-    for _ in range(LOOKS):
+    for _ in range(ROUNDS):
         for size in undecided:
             for side, scale in (("a", 1.0), ("b", factor)):
                 groups[side, size] += processes(
-                    rng, times[size] * scale, PAIRS_PER_LOOK, 8, noise, launches(size, times[size])
+                    rng, times[size] * scale, PAIRS_PER_ROUND, 8, noise, launches(size, times[size])
                 )
         results = [result(taken, size, side) for (side, size), taken in groups.items()]
-        comparison = compare_live(run(results, duels=[Duel("vectorsum", "k", "a", "b")]), Terms())
+        comparison = compare_live(run(results, duels=[ImplPair("vectorsum", "k", "a", "b")]), Criteria())
         undecided = [row.case["size"] for row in comparison.rows if row.verdict == "inconclusive"]
         if not undecided:
             break

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness import codes, run_json, write
 
-from kbench.records.results import DOUBTS
+from kbench.records.results import CORRECTNESS_WARNINGS
 
 CASES = {
     "vectorsum": {"cpu": "size=70001", "cuda": "size=4000037"},
@@ -110,8 +110,8 @@ WRONG = [
     sum_("overwrites_x", "wrong", "total = x.sum(); x[7] = 0; return total", "overwrote its input x"),
     conv("overwrites_w", "wrong", "y = conv(x, w); w.data.mul_(2); return y", "overwrote its input w"),
     sum_("half_inputs", "wrong", "return x.half().float().sum()"),
-    conv("half_operands", "wrong", "return conv(x.half().float(), w.half().float())", "limit"),
-    conv("tf32", "wrong", "return torch.conv2d(x, w)", "limit", only="cuda"),
+    conv("half_operands", "wrong", "return conv(x.half().float(), w.half().float())", "tolerance"),
+    conv("tf32", "wrong", "return torch.conv2d(x, w)", "tolerance", only="cuda"),
     sum_("float64_result", "wrong", "return x.double().sum()", "returned float64, expected float32"),
     sum_("broadcastable_shape", "wrong", "return x.sum().reshape(1, 1)", "shape [1, 1]"),
     hist("extra_dimension", "wrong", "return count(x, out.zero_())[None]", "shape [1, 256]"),
@@ -342,8 +342,9 @@ def run_group(folder, group, device, env=None):
     impls = [word for file in files for word in ("--impl", file.name)]
     options = ["--case", CASES[op][device], "--device", device, "--timeout", timeout]
     if device == "cpu":
-        # torch.compile otherwise builds a probe for each of the CPU's instruction sets, which takes half a minute.
-        env = {"TORCHINDUCTOR_VEC_ISA_OK": "1", **(env or {})}
+        # torch.compile otherwise builds a probe for each of the CPU's instruction sets, which takes half a minute,
+        # and precompiled headers that one kernel does not repay.
+        env = {"TORCHINDUCTOR_VEC_ISA_OK": "1", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0", **(env or {})}
     return {result["impl"]: result for result in run_json(folder, "run", op, *impls, *options, env=env)["results"]}
 
 
@@ -352,6 +353,6 @@ def complaint(kernel, result):
     if result["status"] != kernel.status or kernel.says not in (result["message"] or ""):
         return f"expected {kernel.status} '{kernel.says}', got {result['status']}: {result['message']}"
     wanted = {kernel.finding} - {None}
-    if not wanted <= codes(result) or codes(result) & DOUBTS - wanted:
+    if not wanted <= codes(result) or codes(result) & CORRECTNESS_WARNINGS - wanted:
         return f"expected findings {wanted}, got {codes(result)}"
     return None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kbench.errors import UserError
-from kbench.problems.files import typed_path
+from kbench.system.paths import typed_path
 from kbench.text import printable
 
 Name = str | os.PathLike[str]

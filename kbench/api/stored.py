@@ -5,16 +5,16 @@ from pathlib import Path
 from kbench.api import arguments
 from kbench.api.arguments import Name
 from kbench.errors import UserError
-from kbench.records import store
 from kbench.records.comparison import Comparison
+from kbench.records.lookup import open_run
 from kbench.records.schema import Run
-from kbench.workflows.compare.stored import compared, timed_run
-from kbench.workflows.compare.verdicts import Terms
+from kbench.workflows.compare.stored import compare_runs, timed_run
+from kbench.workflows.compare.verdicts import Criteria
 
 
 def load(name: Name = "latest", *, out: Name = "results") -> Run:
     """A saved run, by its file, its id or the start of that, its tag, "latest" or "baseline"."""
-    return store.open_run(arguments.text("name", name), arguments.folder(out), arguments.notice)[1]
+    return open_run(arguments.text("name", name), arguments.folder(out), arguments.notice)[1]
 
 
 def compare(
@@ -24,9 +24,9 @@ def compare(
 
     The other runs in `out` show how much runs differ on this machine, which the verdicts allow for.
     """
-    terms = Terms(arguments.amount("threshold_pct", threshold_pct, zero=True) / 100, bool(force))
+    criteria = Criteria(arguments.amount("threshold_pct", threshold_pct, zero=True) / 100, bool(force))
     folder = arguments.folder(out)
-    return compared(_side("a", a, folder), _side("b", b, folder), terms, folder)
+    return compare_runs(_side("a", a, folder), _side("b", b, folder), criteria, folder)
 
 
 def _side(parameter: str, given: Run | Name, folder: Path) -> Run:

@@ -1,49 +1,64 @@
 """The commands of `kbench`."""
 
+import importlib
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
 from kbench import __version__
-from kbench.cli import (
-    baseline,
-    bisect,
-    compare,
-    doctor,
-    history,
-    listing,
-    nightly,
-    profile,
-    report,
-    run,
-    schedule,
-    show,
-    test,
-)
-from kbench.workflows.new import starters as new
 
-app = typer.Typer(
-    help="Check GPU kernels against a reference, and time them in a way you can believe.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command("run")(run.command)
-app.command("test")(test.command)
-app.command("list")(listing.command)
-app.command("new")(new.command)
-app.command("show")(show.command)
-app.command("compare")(compare.command)
-app.command("profile")(profile.command)
-app.command("nightly")(nightly.command)
-app.command("history")(history.command)
-app.command("report")(report.command)
-app.command("bisect")(bisect.command)
-app.command("schedule", context_settings={"ignore_unknown_options": True})(schedule.command)
-app.add_typer(baseline.app, name="baseline")
-app.command("doctor")(doctor.command)
+# Each one's module in this package has a function `command`, or a typer `app` of subcommands.
+_COMMANDS = {
+    "run": "run",
+    "test": "test",
+    "list": "listing",
+    "new": "new",
+    "show": "show",
+    "compare": "compare",
+    "profile": "profile",
+    "nightly": "nightly",
+    "history": "history",
+    "report": "report",
+    "bisect": "bisect",
+    "schedule": "schedule",
+    "baseline": "baseline",
+    "doctor": "doctor",
+}
+
+
+def build_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        help="Check GPU kernels against a reference, and time them in a way you can believe.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name in names:
+        module = importlib.import_module(f"kbench.cli.{_COMMANDS[name]}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
+    return app
+
+
+def dispatch(args: list[str]) -> None:
+    # Only the command that was asked for is imported, so that the light ones start at once.
+    app = build_app(args[:1] if args and args[0] in _COMMANDS else _COMMANDS)
+    app(_with_sanitizer_named(args), prog_name="kbench")
+
+
+def _with_sanitizer_named(args: list[str]) -> list[str]:
+    """typer has no flag with an optional value, so a bare --sanitize is given its default here."""
+    following = [*args[1:], ""]
+    return [
+        "--sanitize=memcheck" if arg == "--sanitize" and not after.endswith("check") else arg
+        for arg, after in zip(args, following, strict=False)
+    ]
 
 
 def _print_version(wanted: bool) -> None:
@@ -52,14 +67,9 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     pass
-
-
-def dispatch(args: list[str]) -> None:
-    app(test.with_sanitizer_named(args), prog_name="kbench")

@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from kbench.cli import options, output
+from kbench.report.catalog import catalog_json, catalog_text, op_text
+from kbench.selection.catalog import load_catalog
 
 
 def command(
@@ -12,19 +14,10 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """List the ops, impls and suites found here and built in."""
-    from kbench.problems.impls import load_impl
-    from kbench.problems.native.find import load_op, op_files
-    from kbench.report.catalog import catalog_json, catalog_text, op_text
-    from kbench.selection.suites import suite_description, suite_files
-
-    ops = [load_op(name) for name in ([op] if op else op_files())]
-    impls = {each.name: [load_impl(*item) for item in each.impls().items()] for each in ops}
-    suites = {} if op else {name: suite_description(path) for name, path in suite_files().items()}
+    catalog = load_catalog(op)
     if as_json:
-        output.emit(catalog_json(ops, impls, suites))
+        output.emit(catalog_json(catalog))
+    elif op:
+        output.emit(op_text(catalog.ops[0], catalog.impls[catalog.ops[0].name], output.width()))
     else:
-        output.emit(
-            op_text(ops[0], impls[ops[0].name], output.width())
-            if op
-            else catalog_text(ops, impls, suites, output.width())
-        )
+        output.emit(catalog_text(catalog, output.width()))

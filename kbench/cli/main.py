@@ -1,18 +1,20 @@
 """The entry point: signals, and the exit code for what no command handles."""
 
+import contextlib
 import io
 import signal
 import sys
 import time
+from collections.abc import Iterator
 
-from kbench.cli.output import Stopped, cause, say
-from kbench.errors import UserError
+from kbench.cli.output import say
+from kbench.errors import NoAnswer, Stopped, UserError, os_error_text
 
 _CLEAN_UP_S = 5.0
 
 
 def main() -> None:
-    try:
+    with _exit_codes():
         _catch_signals()
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
@@ -22,14 +24,17 @@ def main() -> None:
         from kbench.cli.app import dispatch
 
         dispatch(sys.argv[1:])
-    except UserError as error:
-        say(f"kbench: {error}")
-        sys.exit(2)
+
+
+@contextlib.contextmanager
+def _exit_codes() -> Iterator[None]:
+    try:
+        yield
     except Stopped as stop:
         sys.exit(128 + stop.number)
-    except OSError as error:
-        say(f"kbench: {cause(error)}")
-        sys.exit(2)
+    except (UserError, NoAnswer, OSError) as error:
+        say(f"kbench: {os_error_text(error) if isinstance(error, OSError) else error}")
+        sys.exit(4 if isinstance(error, NoAnswer) else 2)
 
 
 def _catch_signals() -> None:

@@ -1,5 +1,6 @@
 """`kbench profile`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,11 +8,18 @@ import typer
 
 from kbench.cli import options, output
 from kbench.cli.plot import check_plot
+from kbench.cli.progress import print_run, run_and_print
+from kbench.engine.config import checked_device
 from kbench.errors import UserError
 from kbench.records.schema import Run, Settings
+from kbench.report.timeline import timeline_json
+from kbench.system.outputs import check_file, write_file
+from kbench.workflows.profile.run import run_profile
 
 
+@options.with_flag_groups
 def command(
+    *,
     targets: options.Targets = None,
     impl: options.Impls = None,
     case: options.Cases = None,
@@ -24,48 +32,29 @@ def command(
         Path | None,
         typer.Option("--plot", metavar="FILE", help="Draw the roofline and the kernels' shares: PNG or SVG."),
     ] = None,
-    device: options.Device = "auto",
-    cache: options.Cache = options.CacheName.cold,
-    constant: options.Constant = None,
-    method: options.TimingMethod = options.MethodName.held,
-    seed: options.Seed = None,
-    timeout: options.Timeout = options.DEFAULTS.timeout_s,
+    device: options.OneDevice = "auto",
+    timing: options.MethodFlags,
     strict: options.Strict = False,
-    tag: options.Tag = None,
-    out: options.Out = options.RESULTS,
+    flags: options.RunFlags,
     as_json: options.Json = False,
 ) -> None:
-    """Show where a call's time goes, and how far it is from the card's limit."""
-    from kbench.cli.progress import run_report, watch_and_report
-    from kbench.engine.context import Order, start_run
-    from kbench.engine.plan import check_method
-    from kbench.selection.select import select
+    """Show where a call's time goes, and how far it is from the GPU's roofline."""
 
-    selections = select(options.targets(targets, impl), impl or [], case or [])
+    def show(run: Run) -> int:
+        code = print_run(run, as_json=as_json)
+        if trace:
+            write_file(trace, timeline_json(run), output.say)
+        if plot:
+            # matplotlib takes most of a second to import.
+            from kbench.report.pictures.plots import profile_picture
+
+            write_file(plot, profile_picture(run, plot.suffix.lower()[1:]), output.say)
+        return code
+
     if trace and plot and trace.absolute() == plot.absolute():
         raise UserError(f"--trace and --plot both name {plot}")
     check_plot(plot)
-    output.check_file("--trace", trace)
-    timeout_s = options.seconds("--timeout", timeout)
-    settings = Settings(options.seed(seed), timeout_s=timeout_s, strict=strict, ncu=ncu, energy=energy)
-    timing = options.method(method, cache, constant)
-    check_method(timing, selections)
-    order = Order("profile", options.command_line(), timing, settings, options.device(device), out, options.tag(tag))
-
-    def report(run: Run) -> int:
-        code = run_report(as_json=as_json)(run)
-        _write_files(run, trace, plot)
-        return code
-
-    watch_and_report(lambda watcher: start_run(order, selections, watcher), report)
-
-
-def _write_files(run: Run, trace: Path | None, plot: Path | None) -> None:
-    if trace:
-        from kbench.report.timeline import timeline_json
-
-        output.write_file(trace, timeline_json(run))
-    if plot:
-        from kbench.report.pictures.plots import profile_picture
-
-        output.write_file(plot, profile_picture(run, plot.suffix.lower()[1:]))
+    check_file("--trace", trace)
+    settings = Settings(strict=strict, ncu=ncu, energy=energy)
+    config = flags.config(options.query(targets, impl, case), checked_device(device), timing.parsed(), settings)
+    run_and_print(partial(run_profile, config), show)

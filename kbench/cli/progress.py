@@ -4,97 +4,95 @@ import contextlib
 import shlex
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import typer
 
-from kbench.cli import options, output
-from kbench.records import store
+from kbench.cli import output
+from kbench.engine.progress import Progress
+from kbench.errors import Stopped
 from kbench.records.encode import run_json
-from kbench.records.results import exit_code
-from kbench.records.schema import TIMED_KINDS, Case, Job, Result, Run, case_text
+from kbench.records.labels import DEFAULT_OUT, case_text
+from kbench.records.results import run_exit_code
+from kbench.records.schema import TIMED_KINDS, Case, Job, Result, Run
 from kbench.report.profile import profile_text
 from kbench.report.terminal import run_text
 from kbench.text import printable
 from kbench.units import time_text
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
+class TerminalProgress(Progress):
+    """A bar on a terminal; elsewhere, a line for each result unless `lines` is off."""
 
-class Watcher:
-    """A bar on a terminal; elsewhere, a line for each result."""
-
-    def __init__(self, bar: "Progress | None", *, quiet: bool = False) -> None:
-        self._bar, self._quiet = bar, quiet
-        self._task = bar.add_task("importing torch", total=None) if bar else None
+    def __init__(self, *, quiet: bool = False, lines: bool = True) -> None:
+        super().__init__(output.say)
+        self._quiet, self._lines = quiet, lines
+        self._update_bar: Callable[..., None] | None = None
         self._done = self._rows = 0
-        self.run: Run | None = None
-        self.path: Path | None = None
 
     def notice(self, text: str) -> None:
         if not self._quiet:
             output.say(text)
 
+    @contextlib.contextmanager
+    def showing(self) -> Iterator[None]:
+        if self._quiet or not sys.stderr.isatty():
+            yield
+            return
+        # rich is slow to import, and a pipe has no use for it.
+        from rich import progress
+        from rich.console import Console
+        from rich.table import Column
+
+        text = progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+        columns = (progress.BarColumn(10), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), text)
+        console = Console(stderr=True)
+        with progress.Progress(*columns, console=console, transient=True, expand=True, refresh_per_second=4) as bar:
+            self._update_bar = partial(bar.update, bar.add_task("importing torch", total=None))
+            yield
+
     def began(self, run: Run, path: Path, rows: int) -> None:
-        self.run, self.path, self._rows, self._done = run, path, rows, len(run.results)
+        super().began(run, path, rows)
+        self._rows, self._done = rows, len(run.results)
 
     def working(self, job: Job, case: Case) -> None:
-        if self._bar and self._task is not None:
+        if self._update_bar:
             text = printable(f"{job.op} {job.impl} {case_text(case)}")
-            self._bar.update(self._task, description=text, completed=self._done, total=self._rows)
+            self._update_bar(description=text, completed=self._done, total=self._rows)
 
     def finished(self, result: Result) -> None:
         self._done += 1
-        self._rows = max(
-            self._rows + (result.role == "test" and bool(self.run and self.run.kind != "test")), self._done
-        )
-        if not self._bar:
+        # In a timed run a test case has a row only if it fails, and then that row was not planned.
+        unplanned = result.role == "test" and bool(self.run and self.run.kind != "test")
+        self._rows = max(self._rows + unplanned, self._done)
+        if self._lines and not self._update_bar:
             outcome = time_text(result.time_us) if result.time_us else result.status
             row = f"{result.op} {result.impl} {case_text(result.case)}".rstrip()
             self.notice(f"[{self._done}/{self._rows}] {row}: {outcome}")
 
 
-@contextlib.contextmanager
-def watching(*, quiet: bool = False) -> Iterator[Watcher]:
-    if quiet or not sys.stderr.isatty():
-        yield Watcher(None, quiet=quiet)
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-    from rich.table import Column
-
-    text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
-    columns = (BarColumn(10), MofNCompleteColumn(), TimeElapsedColumn(), text)
-    with Progress(*columns, console=Console(stderr=True), transient=True, expand=True, refresh_per_second=4) as bar:
-        yield Watcher(bar)
-
-
-def watch_and_report(work: Callable[[Watcher], None], report: Callable[[Run], int]) -> NoReturn:
-    """`report` prints the run, and gives the exit code."""
-    watcher = None
+def run_and_print(workflow: Callable[[Progress], Run], show: Callable[[Run], int]) -> NoReturn:
+    """`show` prints the run, and gives the exit code."""
+    progress = TerminalProgress()
     try:
-        with watching() as watcher:
-            work(watcher)
-    except output.Stopped:
-        if watcher and watcher.run and watcher.path:
-            store.save(watcher.run, watcher.path)
-            report(watcher.run)
-            say_where(watcher.run, watcher.path)
+        with progress.showing():
+            run = workflow(progress)
+    except Stopped:
+        if progress.run and progress.path:
+            show(progress.run)
+            say_where(progress.run, progress.path)
         raise
-    assert watcher.run and watcher.path
-    code = report(watcher.run)
-    say_where(watcher.run, watcher.path)
+    assert progress.path
+    code = show(run)
+    say_where(run, progress.path)
     raise typer.Exit(code)
 
 
-def run_report(*, as_json: bool) -> Callable[[Run], int]:
-    def report(run: Run) -> int:
-        output.emit(run_json(run).decode() if as_json else terminal_text(run))
-        return exit_code(run)
-
-    return report
+def print_run(run: Run, *, as_json: bool) -> int:
+    output.emit(run_json(run).decode() if as_json else terminal_text(run))
+    return run_exit_code(run)
 
 
 def terminal_text(run: Run) -> str:
@@ -107,5 +105,5 @@ def say_where(run: Run, path: Path) -> None:
     if any(logs.glob("*.log")) and not any(result.log for result in run.results):
         output.say(f"What the impls printed is in {logs}")
     if not run.complete and run.kind in TIMED_KINDS:
-        name = run.id if path.parent == options.RESULTS else str(path)
+        name = run.id if path.parent == DEFAULT_OUT else str(path)
         output.say(f"Finish it with: kbench {run.kind} --resume {shlex.quote(name)}")

@@ -1,78 +1,63 @@
 """`kbench run`."""
 
 from functools import partial
+from typing import Annotated
 
 import typer
 
 from kbench.cli import options, output
 from kbench.cli.plot import check_plot, write_plot
+from kbench.cli.progress import print_run, run_and_print
+from kbench.cli.watch import refuse_with_watch, watch_and_print
+from kbench.engine.config import DEFAULTS
 from kbench.errors import UserError
+from kbench.records.lookup import open_run
 from kbench.records.schema import Run, Settings
+from kbench.workflows.dispatch import resume_run, start_run
 
 _GOES_WITH_RESUME = {"resume", "out", "device", "as_json", "plot"}
 
 
+@options.with_flag_groups
 def command(
+    *,
     context: typer.Context,
     targets: options.Targets = None,
     impl: options.Impls = None,
     case: options.Cases = None,
     sweep: options.Sweeps = None,
     plot: options.Plot = None,
-    watch: options.Watch = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Check and time again on each save, until Ctrl-C.")] = False,
     device: options.Devices = "auto",
-    cache: options.Cache = options.CacheName.cold,
-    constant: options.Constant = None,
-    method: options.TimingMethod = options.MethodName.held,
-    processes: options.Processes = options.DEFAULTS.processes,
-    seed: options.Seed = None,
-    seeds: options.Seeds = options.DEFAULTS.seeds,
-    timeout: options.Timeout = options.DEFAULTS.timeout_s,
+    timing: options.MethodFlags,
+    processes: options.Processes = DEFAULTS.processes,
+    seeds: options.Seeds = DEFAULTS.seeds,
     strict: options.Strict = False,
-    tag: options.Tag = None,
-    slurm: options.OnSlurm = False,
-    partition: options.Partition = None,
-    gpus: options.Gpus = None,
-    time: options.JobTime = None,
-    shards: options.Shards = None,
+    cluster: options.SlurmFlags,
     resume: options.Resume = None,
-    out: options.Out = options.RESULTS,
+    flags: options.RunFlags,
     as_json: options.Json = False,
 ) -> None:
     """Check each impl, time it, and save the run."""
-    from kbench.cli.progress import run_report, watch_and_report
-    from kbench.engine.context import Order
-    from kbench.engine.plan import check_method
-    from kbench.records import store
-    from kbench.selection.sweep import select_swept
-    from kbench.workflows.shard.dispatch import resume_any, start_any
 
-    def report(run: Run) -> int:
-        code = run_report(as_json=as_json)(run)
+    def show(run: Run) -> int:
+        code = print_run(run, as_json=as_json)
         write_plot(run, plot)
         return code
 
     device = options.devices(device)
     if watch:
-        options.refuse_with_watch(device, slurm=slurm, resume=resume is not None, as_json=as_json)
+        refuse_with_watch(device, slurm=cluster.slurm, resume=resume is not None, as_json=as_json)
     check_plot(plot)
     if resume is not None:
         options.refuse_with_resume(context, _GOES_WITH_RESUME)
-        path, run = store.open_run(resume, out, output.say)
+        path, run = open_run(resume, flags.out, output.say)
         if run.night:
-            raise UserError(f"{path} is a night. Finish it with `kbench nightly --resume`.")
-        watch_and_report(lambda watcher: resume_any(run, path, device, watcher), report)
-
-    choose = partial(select_swept, options.targets(targets, impl), impl or [], case or [], sweep or [])
-    selections = choose()
-    settings = Settings(options.seed(seed), seeds, processes, options.seconds("--timeout", timeout), strict)
-    timing = options.method(method, cache, constant)
-    check_method(timing, selections)
-    wishes = options.slurm(slurm, device, partition, gpus, time, shards)
-    order = Order("run", options.command_line(), timing, settings, device, out, options.tag(tag), slurm=wishes)
+            raise UserError(f"{path} is a nightly run. Finish it with `kbench nightly --resume`.")
+        run_and_print(partial(resume_run, run, path, device), show)
+    settings = Settings(seeds=seeds, processes=processes, strict=strict)
+    config = flags.config(options.query(targets, impl, case, sweep), device, timing.parsed(), settings)
+    slurm = cluster.parsed(device)
     if watch:
-        from kbench.cli.watch import watch_saves
-        from kbench.workflows.watch.files import Watched
-
-        watch_saves(order, Watched(options.targets(targets, impl), choose), plot)
-    watch_and_report(lambda watcher: start_any(order, selections, watcher), report)
+        watch_and_print(config, plot)
+    run_and_print(partial(start_run, config, slurm), show)

@@ -1,23 +1,23 @@
 """`kbench schedule`."""
 
-import os
-import re
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-import kbench
-from kbench.cli import options, output
+from kbench import amounts
+from kbench.cli import nightly, options, output
 from kbench.errors import UserError
-from kbench.problems.files import shown
-from kbench.records.schema import Slurm
-from kbench.text import encodable, printable
+from kbench.records.labels import DEFAULT_OUT
+from kbench.records.schema import SlurmOptions
+from kbench.report.nightly import schedules
+from kbench.selection.select import Query, select
+from kbench.workflows.nightly.rules import nightly_rules
+from kbench.workflows.nightly.schedule import nightly_schedule
 
-# What decides which tools, libraries and caches a night finds.
-_KEPT = ("PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_VISIBLE_DEVICES", "KBENCH_CACHE_DIR", "KBENCH_LOCK_DIR")
+# What it does not know itself is for `kbench nightly`.
+CONTEXT_SETTINGS = {"ignore_unknown_options": True}
 
 
 class Scheduler(StrEnum):
@@ -45,69 +45,42 @@ def command(
     time: options.JobTime = None,
 ) -> None:
     """Print a definition that runs `kbench nightly` in this folder with this Python. It installs nothing."""
-    from kbench.report.nightly import schedules
-    from kbench.system.git import git
-
-    clock = re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", at.strip())
-    if clock is None:
-        raise UserError(f"--at {at}: give a time of day, such as 02:30")
     if only and scheduler != "systemd":
         raise UserError("--only goes with systemd")
     words = words or []
-    night = _checked(context, words, scheduler)
-    wishes = options.slurm(night["slurm"] or scheduler == "slurm", "auto", partition, gpus, time, None) or Slurm()
-    if night["slurm"]:
+    given = _nightly_arguments(context, words, scheduler)
+    job = (
+        options.SlurmFlags(given["slurm"] or scheduler == "slurm", partition, gpus, time).parsed("auto")
+        or SlurmOptions()
+    )
+    if given["slurm"]:
         flags = {"--partition": partition, "--gpus": gpus, "--time": time}
         words += [f"{flag}={value}" for flag, value in flags.items() if value is not None]
         # This job only waits for the shards, which may each wait for a GPU.
-        wishes = Slurm(partition=partition, gpus="0", minutes=wishes.minutes * (1 + (night["shards"] or wishes.shards)))
-    run = ["/usr/bin/env", *_environment(scheduler), sys.executable, "-P", "-m", "kbench", "nightly", *words]
-    for text in (str(Path.cwd()), *run):
-        if printable(text) != text:
-            raise UserError(f"'{encodable(text)}' has a control character or is not UTF-8, so it cannot be scheduled")
-    prefix = git("rev-parse", "--show-prefix") or ""
-    schedule = schedules.Schedule(str(Path.cwd()), prefix, run, int(clock[1]), int(clock[2]))
+        job = SlurmOptions(partition=partition, gpus="0", minutes=job.minutes * (1 + (given["shards"] or job.shards)))
+    schedule = nightly_schedule(scheduler, words, at)
     if scheduler == "systemd":
         units = schedules.systemd(schedule)
         output.emit(units[only] if only else "\n".join(units.values()))
     elif scheduler == "slurm":
-        output.emit(schedules.sbatch(schedule, wishes))
+        output.emit(schedules.sbatch(schedule, job))
     else:
         output.emit((schedules.cron if scheduler == "cron" else schedules.github)(schedule))
 
 
-def _checked(context: typer.Context, words: list[str], scheduler: Scheduler) -> dict[str, Any]:
-    """A mistake is better found now than by the first night."""
-    from kbench import amounts
-    from kbench.selection.select import select
-    from kbench.selection.suites import night_rules
-
-    root: Any = context.find_root()
-    night: dict[str, Any] = root.command.get_command(root, "nightly").make_context("nightly", list(words), root).params
-    select([night["suite"]], night["impl"] or [], night["case"] or [])
-    night_rules(night["suite"])
-    options.slurm(night["slurm"], options.devices(night["device"]), None, None, None, night["shards"])
+def _nightly_arguments(context: typer.Context, words: list[str], scheduler: Scheduler) -> dict[str, Any]:
+    """A mistake is better found now than by the first nightly run."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app.command("nightly")(nightly.command)
+    given = typer.main.get_command(app).make_context("nightly", list(words), context.find_root()).params
+    select(Query([given["suite"]], given["impl"] or [], given["case"] or []))
+    nightly_rules(given["suite"])
+    options.SlurmFlags(given["slurm"], shards=given["shards"]).parsed(options.devices(given["device"]))
     for flag, parse in (("budget", amounts.duration_s), ("threshold", amounts.percent)):
-        if night[flag] is not None:
-            parse(f"--{flag}", night[flag])
-    if night["resume"] is not None:
+        if given[flag] is not None:
+            parse(f"--{flag}", given[flag])
+    if given["resume"] is not None:
         raise UserError("--resume cannot be scheduled")
-    if scheduler == "github" and (Path(night["out"]) != options.RESULTS or night["report"] or night["junit"]):
+    if scheduler == "github" and (Path(given["out"]) != DEFAULT_OUT or given["report"] or given["junit"]):
         raise UserError("the workflow chooses --out, --report and --junit itself")
-    return night
-
-
-def _environment(scheduler: Scheduler) -> list[str]:
-    folders = [str(Path(sys.executable).parent), *os.get_exec_path()]
-    path = dict.fromkeys(folder for folder in folders if Path(folder).is_absolute() and Path(folder).is_dir())
-    kept = {"PATH": os.pathsep.join(path), **{name: os.environ[name] for name in _KEPT if name in os.environ}}
-    if scheduler == "slurm":
-        kept.pop("CUDA_VISIBLE_DEVICES", None)
-    # `python -m kbench` in a checkout finds it through the current folder, which -P takes off the path.
-    if Path(kbench.__file__).parents[1] == Path.cwd():
-        kept["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path.cwd()), kept.get("PYTHONPATH")]))
-    if scheduler == "github" and "PYTHONPATH" in kept:
-        # The job must import the commit that it checked out, and not this folder.
-        entries = kept["PYTHONPATH"].split(os.pathsep)
-        kept["PYTHONPATH"] = os.pathsep.join(shown(Path(entry)) for entry in entries)
-    return [f"{name}={value}" for name, value in kept.items()]
+    return given

@@ -2,105 +2,82 @@
 
 import os
 import shlex
-import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from kbench.devices.nvidia import nvml
-from kbench.engine.launchers.sanitizer import Sanitizer
+from kbench.engine.context import RunContext
 from kbench.engine.logs import Log
-from kbench.engine.plan import Task, source
-from kbench.engine.pool import Crew
-from kbench.engine.process import Launcher, Worker
-from kbench.problems.files import shown
-from kbench.records.results import device_findings, process_findings
-from kbench.records.roofline import Limits
-from kbench.records.schema import Case, Environment, Finding, Result, Settings, case_flags, case_text, method_flags
-from kbench.stats.roofline import bound
-from kbench.stats.samples import merge_telemetry, spread, worst_accuracy
-from kbench.worker.protocol import Audit, Check, Checked, Done, Failed, Load, Rejected, Time, Timed
-
-Role = Literal["benchmark", "test"]
-
-
-@dataclass(frozen=True)
-class Site:
-    """What all the jobs of a run share."""
-
-    launcher: Launcher
-    environment: Environment
-    settings: Settings
-    device: str
-    kind: str
-    limits: Limits | None
-    out: Path
-    # An op is audited once for each case, by whichever impl's worker gets there first.
-    audits: dict[tuple[str, str], list[Finding]] = field(default_factory=dict)
-    # Someone waits for the answer, as in a watch: nothing is traced, and workers warm up side by side.
-    hurried: bool = False
-    # Gives workers, in place of a new fork for each.
-    hire: Callable[[Log], Worker] | None = None
-
-    @property
-    def traces(self) -> bool:
-        if self.hurried:
-            return False
-        return self.kind == "profile" or (self.kind != "test" and self.environment.uuid is not None)
-
-    @property
-    def crew_size(self) -> int:
-        """The workers that give samples, and one more that is traced."""
-        return self.settings.processes + self.traces
+from kbench.engine.plan import Task
+from kbench.engine.pool import WorkerPool, fall_back_to_one_worker
+from kbench.records.failure import Failure, Rejected
+from kbench.records.labels import case_flags, case_text
+from kbench.records.schema import Case, Process, Result, Role, Settings
+from kbench.stats.roofline import roofline_share
+from kbench.system.paths import shown
+from kbench.timing.methods import method_flags
+from kbench.timing.sampler import Samples
+from kbench.timing.summary import add_samples
+from kbench.worker.protocol import Audit, Check, Checked, Done, Load, Time, WarmUp
 
 
-class Measurer:
-    def __init__(self, site: Site, task: Task, log: Log) -> None:
-        self.site, self.task, self.log = site, task, log
-        uuid = site.environment.uuid
-        self.crew = Crew(self._start, self.load, alone=uuid is not None and nvml.allows_one_process(uuid))
+class JobRunner:
+    def __init__(self, context: RunContext, task: Task, log: Log) -> None:
+        self.context, self.task, self.log, self.settings = context, task, log, context.config.settings
+        start = partial(context.launcher, log, self.settings.timeout_s)
+        self.pool = WorkerPool(start, self.load, one_at_a_time=nvml.allows_one_process(context.environment.uuid))
 
     def result(self, case: Case, role: Role, *, timed: bool, audited: bool = True, timing_next: bool = False) -> Result:
         """With `timing_next`, the other workers start while this case is checked."""
-        history, crowded = list(self.crew.history), len(self.crew.workers) > 1
+        pool = self.pool
         try:
             if timing_next:
-                self.crew.call_up(self.site.crew_size, case)
+                pool.worker(0)
+                pool.start_in_background(range(self.context.pool_size), WarmUp(case))
             return self._passing(case, role, timed=timed, audited=audited)
         except Rejected as rejection:
-            first = rejection.failed
-            crowded |= len(self.crew.workers) > 1
-        if first.status == "skipped" and not self.crew.import_failure:
-            return self.row(case, role, status="skipped", message=first.message)
-        self.crew.dismiss()
-        cases, failed = [case], first
-        for_memory = first.status == "oom" and crowded and self.site.environment.uuid is not None
-        if for_memory or (history and first.status != "timeout"):
-            # In new processes the case has all the memory, and fails just as the command that reproduces it will.
-            self.crew.alone |= for_memory
+            failure, cases = rejection.failure, [case]
+        if failure.status == "skipped" and not pool.import_failure:
+            return self.row(case, role, status="skipped", message=failure.message)
+        if fall_back_to_one_worker(failure, [pool]):
+            return self.result(case, role, timed=timed, audited=audited)
+        if (history := pool.history) and failure.status != "timeout":
+            # In new processes the case fails just as the command that reproduces it will, or not at all.
+            pool.end_workers()
             try:
-                again = self._passing(case, role, timed=timed, audited=audited)
-                if for_memory:
-                    return again
+                self._passing(case, role, timed=timed, audited=audited)
                 cases = [*history, case]
-                failed.message += "\nIn a new process it passed, so it fails by chance or after the earlier cases."
+                failure.message += "\nIn a new process it passed, so it fails by chance or after the earlier cases."
             except Rejected as rejection:
-                failed = rejection.failed
-            self.crew.dismiss()
-        return self.failure(failed, cases, role, timed=timed)
+                failure = rejection.failure
+        return self.failed_row(failure, cases, role, timed=timed)
 
-    def failure(self, failed: Failed, cases: Sequence[Case], role: Role, *, timed: bool) -> Result:
-        """The row for the last of `cases`, which are those that it takes to reproduce."""
+    def sample(self, case: Case, number: int, count: int | None = None) -> Samples:
+        """One turn of the worker with this number. The number also decides its inputs."""
+        return self.pool.worker(number).ask(Time(case, count), Samples)
+
+    def more_turns(self, case: Case, numbers: Iterable[int], like: Process) -> Iterator[Samples]:
+        """Each takes as many samples as `like`, so that every process has the same weight in the median."""
+        for number in numbers:
+            yield self.sample(case, number, len(like.samples_us))
+            self.pool.release_memory(number)
+
+    def add_turns(self, result: Result, turns: Sequence[Samples], other_workers: int = 0) -> None:
+        uuid, callers_gpus = self.context.environment.uuid or "", self.context.config.callers_gpus
+        add_samples(result, turns, max(1, len(self.pool.workers) + other_workers) + uuid.endswith(callers_gpus))
+
+    def failed_row(self, failure: Failure, cases: Sequence[Case], role: Role, *, timed: bool = True) -> Result:
+        """For the last of `cases`, which are those that it takes to reproduce. The workers are not used again."""
+        self.pool.end_workers()
         case = cases[-1]
-        result = self.row(case, role, status=failed.status, message=failed.message, accuracy=failed.accuracy)
-        if failed.status != "skipped":
-            self.log.write(f"[kbench] {case_text(case)}: {failed.status}: {failed.message}\n".encode())
-            result.log, result.reproduce = shown(self.log.path), self._command(cases, timed=timed)
+        result = self.row(case, role, status=failure.status, message=failure.message, accuracy=failure.accuracy)
+        if failure.status != "skipped":
+            self.log.write(f"[kbench] {case_text(case)}: {failure.status}: {failure.message}\n".encode())
+            result.log, result.reproduce = shown(self.log.path), self._reproduce_command(cases, timed=timed)
         return result
 
     def row(self, case: Case, role: Role, **fields: object) -> Result:
-        job, loaded = self.task.job, self.crew.loaded
+        job, loaded = self.task.job, self.pool.loaded
         return Result(
             op=job.op,
             impl=job.impl,
@@ -114,91 +91,72 @@ class Measurer:
             **fields,  # type: ignore[arg-type]
         )
 
+    def load(self, number: int) -> Load:
+        task, settings, environment = self.task, self.settings, self.context.environment
+        impl, sanitized = os.fsencode(task.impl.path), bool(settings.sanitizer)
+        return Load(task.op.source(), impl, task.job.method, settings.seed, number, environment, sanitized)
+
+    def close(self) -> None:
+        self.pool.end_workers()
+        self.log.close()
+
     def _passing(self, case: Case, role: Role, *, timed: bool, audited: bool) -> Result:
-        crew, settings = self.crew, self.site.settings
+        pool, context = self.pool, self.context
         if timed:
-            crew.settle()
+            pool.wait()
         checked = self._check(case)
-        crew.history.append(case)
-        if timed:
-            # The check has built and tuned the impl for this case, and for no other.
-            rehearsed = case if self.site.hurried else (self.task.op.test or [case])[0]
-            crew.call_up(self.site.crew_size, rehearsed, with_impl=self.site.hurried)
-            crew.settle()
-        turns = [crew.worker(0).ask(Time(case), Timed)] if timed else []
+        first = self._first_turn(case) if timed else None
         key = (self.task.op.name, case_text(case))
-        if audited and key not in self.site.audits and not settings.sanitizer:
-            self.site.audits[key] = crew.worker(0).ask(Audit(case), Done).findings
-        for index in range(1, settings.processes if timed else 0):
-            crew.release(index - 1)
-            # Equal counts give each process the same weight in the median.
-            turns.append(crew.worker(index).ask(Time(case, len(turns[0].process.samples_us)), Timed))
-        if timed:
-            crew.release(settings.processes - 1)
-        assert crew.loaded
-        findings = [*crew.loaded.findings, *checked.findings, *self.site.audits.get(key, [])]
+        if audited and key not in context.audits and not context.sanitizer:
+            context.audits[key] = pool.worker(0).ask(Audit(case), Done).findings
+        assert pool.loaded
+        findings = [*pool.loaded.findings, *checked.findings, *context.audits.get(key, [])]
         result = self.row(case, role, status="pass", findings=findings, accuracy=checked.accuracy)
         result.first_call_s, result.peak_memory_bytes = checked.first_call_s, checked.peak_memory_bytes
         result.work_bytes, result.work_flops = checked.work_bytes, checked.work_flops
         result.imports_hash = checked.imports_hash
-        if turns:
-            add_turns(result, turns, len(crew.workers))
-        if self.site.limits and result.time_us:
+        if first:
+            pool.release_memory(0)
+            self.add_turns(result, [first, *self.more_turns(case, range(1, self.settings.processes), first.process)])
+        if context.roofline and result.time_us:
             work = (checked.work_bytes, checked.output_bytes, checked.work_flops, checked.arithmetic)
-            result.limit = bound(self.site.limits, result.time_us, *work)
+            result.limit = roofline_share(context.roofline, result.time_us, *work)
+        pool.history.append(case)
         return result
 
     def _check(self, case: Case) -> Checked:
-        launcher = self.site.launcher
+        sanitizer = self.context.sanitizer
         try:
-            checked = self.crew.worker(0).ask(Check(case, self.site.settings.seeds), Checked)
+            checked = self.pool.worker(0).ask(Check(case, self.settings.seeds), Checked)
         except Rejected:
-            if isinstance(launcher, Sanitizer):
-                launcher.require_clean(self.log)
+            if sanitizer:
+                sanitizer.require_clean(self.log)
             raise
-        if isinstance(launcher, Sanitizer):
-            launcher.require_clean(self.log)
+        if sanitizer:
+            sanitizer.require_clean(self.log)
         return checked
 
-    def _start(self) -> Worker:
-        if self.site.hire:
-            return self.site.hire(self.log)
-        return Worker(self.site.launcher, self.log, self.site.settings.timeout_s)
+    def _first_turn(self, case: Case) -> Samples:
+        # The check has built and tuned the impl for this case, and for no other.
+        together = self.context.warm_up_together
+        warm_up = WarmUp(case if together else (self.task.op.test or [case])[0], with_impl=together)
+        self.pool.start_in_background(range(self.context.pool_size), warm_up)
+        self.pool.wait()
+        return self.sample(case, 0)
 
-    def load(self, process: int) -> Load:
-        task, settings = self.task, self.site.settings
-        impl, gpu = os.fsencode(task.impl.path), self.site.environment.uuid
-        return Load(source(task.op), impl, task.job.method, settings.seed, process, gpu, bool(settings.sanitizer))
-
-    def _command(self, cases: Sequence[Case], *, timed: bool) -> str:
-        task, settings, defaults = self.task, self.site.settings, Settings()
+    def _reproduce_command(self, cases: Sequence[Case], *, timed: bool) -> str:
+        task, settings, defaults = self.task, self.settings, Settings()
         method, by_name = task.job.method, task.op.impls().get(task.impl.name) == task.impl.path
-        path = shown(task.impl.path)
+        path, device = shown(task.impl.path), self.context.config.device
         impl = task.impl.name if by_name else path if path.endswith(".py") or "/" in path else f"./{path}"
         words = ["kbench", "run" if timed else "test", task.op.target, "--impl", impl]
         words += case_flags(cases)
         words += ["--seed", str(settings.seed), *(method_flags(method) if timed else [])]
         optional = [
-            ("--device", self.site.device, self.site.device != "auto"),
+            ("--device", device, device != "auto"),
             ("--seeds", settings.seeds, settings.seeds != defaults.seeds),
             ("--timeout", f"{settings.timeout_s:g}", settings.timeout_s != defaults.timeout_s),
             ("--sanitize", settings.sanitizer, settings.sanitizer),
             ("--processes", settings.processes, timed and settings.processes != defaults.processes),
         ]
         return shlex.join(words + [str(word) for flag, value, wanted in optional if wanted for word in (flag, value)])
-
-
-def add_turns(result: Result, turns: Sequence[Timed], own_processes: int) -> None:
-    """Extend a passing result with the samples of more processes, one for each turn."""
-    result.processes += [turn.process for turn in turns]
-    result.samples_us = [sample for process in result.processes for sample in process.samples_us]
-    result.time_us = statistics.median(result.samples_us)
-    result.mean_us = round(statistics.fmean(result.samples_us), 3)
-    share = spread(result.samples_us)
-    result.spread_pct = None if share is None else round(100 * share, 2)
-    result.accuracy = worst_accuracy([*filter(None, [result.accuracy]), *(turn.accuracy for turn in turns)])
-    latest = merge_telemetry(turn.telemetry for turn in turns)
-    result.telemetry = merge_telemetry([result.telemetry, latest])
-    findings = [*result.findings, *(finding for turn in turns for finding in turn.findings)]
-    findings += [*device_findings(latest, own_processes), *process_findings(result.processes)]
-    result.findings = list({finding.code: finding for finding in findings}.values())

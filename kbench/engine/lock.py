@@ -3,15 +3,16 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from kbench.errors import UserError
+from kbench.text import Notice
 
 
 @contextlib.contextmanager
-def gpu_lock(uuid: str | None, *, timing: bool, notice: Callable[[str], None]) -> Iterator[None]:
-    """Runs that only check may share a card. The kernel drops the lock when this process ends, however it ends."""
+def gpu_lock(uuid: str | None, *, timing: bool, notice: Notice) -> Iterator[None]:
+    """Runs that only check may share a GPU. The kernel drops the lock when this process ends, however it ends."""
     if uuid is None:
         yield
         return
@@ -38,7 +39,7 @@ def gpu_lock(uuid: str | None, *, timing: bool, notice: Callable[[str], None]) -
 
 
 def is_timing(uuid: str | None) -> bool:
-    """Whether another run holds this card for timing."""
+    """Whether another run holds this GPU for timing."""
     if uuid is None:
         return False
     try:

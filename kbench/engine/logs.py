@@ -1,9 +1,13 @@
 """What an impl's workers print, kept in one file of bounded size."""
 
 import contextlib
+import hashlib
 import os
+import re
 import threading
 from pathlib import Path
+
+from kbench.records.schema import Job, Run
 
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 64 << 10
@@ -63,3 +67,10 @@ class Drain:
             if self.log:
                 self.log.write(data)
         os.close(self._reader)
+
+
+def job_log(out: Path, run: Run, job: Job, suffix: str = "") -> Log:
+    name = f"{job.op}-{job.impl}"
+    plain = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[:100]
+    unique = "" if plain == name else "-" + hashlib.sha256(name.encode()).hexdigest()[:6]
+    return Log(out / "logs" / re.sub(r"[^\w-]", "_", run.id) / f"{plain}{unique}{suffix}.log")

@@ -1,64 +1,71 @@
 """The worker processes of one impl."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 from kbench.engine.process import Worker, end_together
+from kbench.records.failure import Failure, Rejected
 from kbench.records.schema import Case
-from kbench.worker.protocol import Load, Loaded, Rehearse, Rejected, Release
+from kbench.worker.protocol import Done, Load, Loaded, Release, WarmUp
 
 
-class Crew:
-    """Workers stay alive from case to case and take turns. Where the card cannot hold them all, `alone` is set and
-    each turn gets a new process."""
+class WorkerPool:
+    """Workers stay alive from case to case and take turns. Where the device has no room for them all,
+    `one_at_a_time` is set, and each turn gets a new process."""
 
-    def __init__(self, start: Callable[[], Worker], load: Callable[[int], Load], *, alone: bool) -> None:
+    def __init__(self, start: Callable[[], Worker], load: Callable[[int], Load], *, one_at_a_time: bool) -> None:
         self._start, self._load = start, load
-        self.alone = alone
+        self.one_at_a_time = one_at_a_time
         self.workers: dict[int, Worker] = {}
         self.loaded: Loaded | None = None
         self.import_failure: Rejected | None = None
-        # The cases that the living workers have run, since state from one can break the next.
+        # The cases that the living workers have passed, since state from one can break the next.
         self.history: list[Case] = []
 
-    def worker(self, index: int) -> Worker:
+    def worker(self, number: int) -> Worker:
         if self.import_failure:
             raise self.import_failure
-        if index not in self.workers:
-            if self.alone:
-                self.dismiss()
-            self.workers[index] = self._start()
+        if number not in self.workers:
+            if self.one_at_a_time:
+                self.end_workers()
+            self.workers[number] = self._start()
             try:
-                loaded = self.workers[index].ask(self._load(index), Loaded)
+                loaded = self.workers[number].ask(self._load(number), Loaded)
             except Rejected as rejection:
                 if self.loaded is None:
-                    failed = rejection.failed
-                    message = failed.message if failed.status == "skipped" else f"at import: {failed.message}"
-                    self.import_failure = Rejected(failed.status, message)
+                    failure = rejection.failure
+                    message = failure.message if failure.status == "skipped" else f"at import: {failure.message}"
+                    self.import_failure = Rejected(failure.status, message)
                 raise self.import_failure or rejection from None
             self.loaded = self.loaded or loaded
-        return self.workers[index]
+        return self.workers[number]
 
-    def call_up(self, size: int, case: Case, *, with_impl: bool = False) -> None:
-        """Start the other workers in the background. The first imports alone, in case the import builds something."""
-        self.worker(0)
-        for index in range(1, 1 if self.alone else size):
-            self.recruit(index, Rehearse(case, with_impl))
+    def start_in_background(self, numbers: Iterable[int], warm_up: WarmUp) -> None:
+        """Only once a first worker has imported the impl alone, in case the import builds something."""
+        for number in numbers:
+            if number not in self.workers and not self.one_at_a_time:
+                self.workers[number] = self._start()
+                for request in (self._load(number), warm_up, Release()):
+                    self.workers[number].post(request)
 
-    def recruit(self, index: int, rehearsal: Rehearse) -> None:
-        if index not in self.workers:
-            self.workers[index] = self._start()
-            for request in (self._load(index), rehearsal, Release()):
-                self.workers[index].post(request)
-
-    def settle(self) -> None:
+    def wait(self) -> None:
         """Nothing else may run while one worker tunes or is timed."""
         for worker in self.workers.values():
-            worker.settle()
+            worker.wait()
 
-    def release(self, index: int) -> None:
-        self.workers[index].post(Release())
-        self.workers[index].settle()
+    def release_memory(self, number: int) -> None:
+        self.workers[number].ask(Release(), Done)
 
-    def dismiss(self) -> None:
+    def end_workers(self) -> None:
         workers, self.workers, self.history = self.workers, {}, []
         end_together(workers.values())
+
+
+def fall_back_to_one_worker(failure: Failure, pools: Sequence[WorkerPool]) -> bool:
+    """The fallback for lack of memory. True if other workers may have taken it, so that a new try is worth while."""
+    crowded = sum(len(pool.workers) for pool in pools) > 1
+    if failure.status != "oom" or not crowded or all(pool.one_at_a_time for pool in pools):
+        return False
+    for pool in pools:
+        pool.end_workers()
+        pool.one_at_a_time = True
+    return True

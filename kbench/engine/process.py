@@ -1,4 +1,4 @@
-"""The runner's handle on one worker process. However the worker ends, asking it raises Rejected."""
+"""The parent's handle on one worker process. However the worker ends, asking it raises Rejected."""
 
 import contextlib
 import os
@@ -14,29 +14,32 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
-import kbench.worker
 from kbench.engine.logs import Drain, Log
 from kbench.errors import UserError
+from kbench.records.failure import Failure, Rejected
+from kbench.system.paths import is_harness_file
 from kbench.worker import protocol
-from kbench.worker.protocol import Failed, Pulse, Rejected, Reply, Request, Unusable
+from kbench.worker.protocol import Reply, Request, Unusable
+from kbench.worker.watchdog import Watchdog
 
 _POLL_S = 0.1
 # kbench's own steps (starting CUDA, the reference) do not count against --timeout, but they too must end.
 _HARNESS_LIMIT_S = 300.0
 _STACK_DUMP_S = 0.2
-_HARNESS_FRAME = re.compile(rf'{re.escape(str(Path(kbench.worker.__file__).parent))}|"<frozen |"<string>"')
 
 Expected = TypeVar("Expected")
 
 
-class Launcher(Protocol):
-    def fork(self, channel: int, log: int, pulse: int) -> int: ...
+class Processes(Protocol):
+    """Starts and ends the operating system's processes that workers run in."""
+
+    def start(self, channel: int, log: int, watchdog: int) -> int: ...
     def end(self, pid: int) -> int: ...
 
 
 class Worker:
-    def __init__(self, launcher: Launcher, log: Log | None, timeout_s: float) -> None:
-        self._launcher, self._timeout_s = launcher, timeout_s
+    def __init__(self, processes: Processes, log: Log | None, timeout_s: float) -> None:
+        self._processes, self._timeout_s = processes, timeout_s
         self._drain = Drain(log)
         self._posted = 0
         self._interrupt: Callable[[], None] = lambda: None
@@ -45,13 +48,13 @@ class Worker:
         self._channel = Connection(ours.detach())
         try:
             with theirs, tempfile.TemporaryFile() as shared:
-                shared.truncate(Pulse.SIZE)
-                self._pulse = Pulse(shared.fileno())
-                self._pid = launcher.fork(theirs.fileno(), self._drain.writer, shared.fileno())
+                shared.truncate(Watchdog.SIZE)
+                self._pulse = Watchdog(shared.fileno())
+                self._pid = processes.start(theirs.fileno(), self._drain.writer, shared.fileno())
         finally:
             os.close(self._drain.writer)
 
-    def assign(self, log: Log, interrupt: Callable[[], None]) -> None:
+    def assign(self, log: Log | None, interrupt: Callable[[], None]) -> None:
         """`interrupt` is called while a reply is waited for. If it raises, this worker can only be ended."""
         self._drain.log, self._drain.tail, self._interrupt = log, b"", interrupt
 
@@ -69,7 +72,7 @@ class Worker:
             protocol.send(self._channel, request)
         self._posted += 1
 
-    def settle(self) -> Reply | None:
+    def wait(self) -> Reply | None:
         """Wait for all that was posted, and give the last reply."""
         reply = None
         while self._posted:
@@ -78,9 +81,9 @@ class Worker:
         return reply
 
     def ask(self, request: Request, expected: type[Expected]) -> Expected:
-        self.settle()
+        self.wait()
         self.post(request)
-        reply = self.settle()
+        reply = self.wait()
         assert isinstance(reply, expected)
         return reply
 
@@ -96,7 +99,7 @@ class Worker:
 
     def end(self) -> int:
         if self._exit_code is None:
-            self._exit_code = self._launcher.end(self._pid)
+            self._exit_code = self._processes.end(self._pid)
             self._channel.close()
             self._drain.finish()
         return self._exit_code
@@ -113,18 +116,14 @@ class Worker:
             reply: Reply = protocol.receive(self._channel, Reply)
         except (EOFError, OSError, msgspec.DecodeError):
             raise self._died() from None
-        if isinstance(reply, Unusable):
-            raise UserError(reply.message)
-        if isinstance(reply, Failed):
-            raise Rejected(reply.status, reply.message, reply.accuracy)
-        return reply
+        return successful(reply)
 
     def _timed_out(self, limit: float) -> Rejected:
         with contextlib.suppress(OSError):
             os.kill(self._pid, signal.SIGUSR1)
         time.sleep(_STACK_DUMP_S)
         self.end()
-        return Rejected("timeout", "\n".join([f"did not finish within {limit:g} s (--timeout)", *self._last_words()]))
+        return Rejected("timeout", "\n".join([f"did not finish within {limit:g} s (--timeout)", *self._last_output()]))
 
     def _died(self) -> Rejected:
         code = self.end()
@@ -133,16 +132,32 @@ class Worker:
             cause = f"was killed by {next((each.name for each in signal.Signals if each == -code), f'signal {-code}')}"
         if code == -signal.SIGKILL:
             cause += ", which is also how Linux ends a process when memory runs out"
-        return Rejected("crash", "\n".join([f"its process {cause}", *self._last_words()]))
+        return Rejected("crash", "\n".join([f"its process {cause}", *self._last_output()]))
 
-    def _last_words(self) -> list[str]:
+    def _last_output(self) -> list[str]:
         """The last lines that the worker printed, and the top of the stack that faulthandler dumped."""
         text = self._drain.tail.decode(errors="replace")
         start = re.search(r"Fatal Python error|(?:Current thread|Thread) 0x[0-9a-f]+ .*\(most recent call first", text)
         printed, dump = (text[: start.start()], text[start.start() :]) if start else (text, "")
-        frames = [line for line in dump.rpartition("most recent call first")[2].splitlines() if 'File "' in line]
-        own = [line.replace(f'"{Path.cwd()}/', '"') for line in frames if not _HARNESS_FRAME.search(line)]
+        frames = re.findall(r'^(.*File "(.*)".*)$', dump.rpartition("most recent call first")[2], re.MULTILINE)
+        own = [
+            line.replace(f'"{Path.cwd()}/', '"')
+            for line, file in frames
+            if file != "<string>" and not is_harness_file(file)
+        ]
         return [line[:200] for line in printed.splitlines() if line.strip()][-5:] + own[:3]
+
+
+# Starts a worker, given the log for what it prints and its time-out in seconds.
+Launcher = Callable[[Log | None, float], Worker]
+
+
+def successful(reply: Reply) -> Reply:
+    if isinstance(reply, Unusable):
+        raise UserError(reply.message)
+    if isinstance(reply, Failure):
+        raise Rejected(reply.status, reply.message, reply.accuracy)
+    return reply
 
 
 def end_together(workers: Collection[Worker]) -> None:

@@ -1,33 +1,29 @@
-"""A run's results as the boards that its problems came from would count them."""
+"""A run's results as GPU MODE and KernelBench would score them."""
 
 import statistics
 from collections.abc import Callable, Sequence
 
-from kbench.records.results import failed
-from kbench.records.schema import Ranking, Result, Run, Score, Tally, case_text
+from kbench.records.labels import case_text
+from kbench.records.results import failed, group_by, job_key
+from kbench.records.schema import BARELY_PCT, ProblemSetScore, Ranking, Result, Run, Score
+from kbench.timing.methods import ranked_time
 
 _RULES: dict[str, Callable[[Sequence[float]], float]] = {
     "last": lambda times: times[-1],
     "mean": statistics.fmean,
     "geom": statistics.geometric_mean,
 }
-SPEEDUPS = (0.5, 1.0, 1.5, 2.0)
-BARELY_PCT = 2
+_SPEEDUPS = (0.5, 1.0, 1.5, 2.0)
 
 
-def ranked_time(result: Result) -> float | None:
-    return result.mean_us if result.method and result.method.name == "leaderboard" else result.time_us
-
-
-def scores(run: Run) -> list[Score]:
+def leaderboard_scores(run: Run) -> list[Score]:
     if run.kind in ("test", "compare"):
         return []
-    entries = dict.fromkeys((job.op, job.impl) for job in run.jobs if job.op in run.rankings)
-    rows = {entry: [each for each in run.results if (each.op, each.impl) == entry] for entry in entries}
-    return [_score(op, impl, run.rankings[op], results) for (op, impl), results in rows.items()]
+    results, ranked = group_by(run.results, job_key), (job for job in run.jobs if job.op in run.rankings)
+    return [_score(job.op, job.impl, run.rankings[job.op], results.get(job_key(job), [])) for job in ranked]
 
 
-def tallies(run: Run) -> list[Tally]:
+def problem_set_scores(run: Run) -> list[ProblemSetScore]:
     """A problem with no solution counts against it, as in KernelBench."""
     rows = {(each.op, each.impl): each for each in run.results if each.op in run.problem_set}
     jobs = [job for job in run.jobs if job.op in run.problem_set and job.impl != run.baselines[job.op]]
@@ -39,11 +35,11 @@ def tallies(run: Run) -> list[Tally]:
         speedups = [time / own for base, own in pairs if own and base and (time := ranked_time(base))]
         weak = sum(any(finding.code == "weak-op" for finding in row.findings) for row in right)
         count = len(run.problem_set)
-        fast = {f"{least:g}": round(sum(each > least for each in speedups) / count, 4) for least in SPEEDUPS}
+        fast = {f"{least:g}": round(sum(each > least for each in speedups) / count, 4) for least in _SPEEDUPS}
         share = round(len(right) / count, 4)
         barely = sum(1 < each <= 1 + BARELY_PCT / 100 for each in speedups)
         fast = {} if run.kind == "test" else fast
-        found.append(Tally(impl, count, len(tried), len(right), weak, share, fast, barely))
+        found.append(ProblemSetScore(impl, count, len(tried), len(right), weak, share, fast, barely))
     return found
 
 

@@ -1,107 +1,89 @@
-"""Add to a passing result what its call does: the kernels in every run, and all else in a profile."""
+"""Trace a passing row's call, to record the kernels that it launches."""
 
+from collections.abc import Collection, Sequence
+
+from kbench.devices.nvidia.kernel_names import split_name
 from kbench.engine.defined_kernels import defined_kernels
-from kbench.engine.job_runner import Measurer
-from kbench.problems.files import shown
-from kbench.records.profile import Profile, Trace
+from kbench.engine.job_runner import JobRunner
+from kbench.records.failure import Rejected
+from kbench.records.profile import Profile, Trace, TracedLaunch, grouped, time_by_name
 from kbench.records.schema import Finding, Result
-from kbench.worker.profiling.trace import grouped
-from kbench.worker.protocol import Inspect, Inspected, Meter, Metered, Rejected, TraceCalls, Traced
-from kbench.workflows.profile import ncu
-from kbench.workflows.profile.advice import advice, library_fallback, slower_traced
+from kbench.text import first_line, listed
+from kbench.units import time_text
+from kbench.worker.protocol import TraceCalls, Traced
 
-_CALLS = 3
-_PROFILE_CALLS = 7
-_NO_GPU = "needs a GPU, and this ran on the CPU"
-_HURRIED = "a round of --watch traces no call, so that it answers sooner"
+NO_GPU = "needs a GPU, and this ran on the CPU"
+
+_CALLS = {"kernels": 3, "full": 7}
+_LIBRARIES = ("at", "at_cuda_detail", "cub", "thrust", "cudnn", "cutlass")
+_TRACED_TIMES = 1.3
 
 
-def observed(measurer: Measurer, result: Result) -> Result:
-    """The result itself, or a failure if one of these calls is wrong."""
-    site = measurer.site
-    if result.status != "pass" or result.role != "benchmark" or site.kind == "test":
+def with_trace(runner: JobRunner, result: Result) -> Result:
+    """The result itself, or a failure if a traced call is wrong."""
+    if result.status != "pass" or result.role != "benchmark" or runner.context.config.trace == "off":
         return result
     try:
-        trace = _add_kernels(measurer, result)
-        if site.kind == "profile":
-            _add_profile(measurer, result, trace)
+        traced = _trace(runner, result) if runner.context.traces else Traced(None)
     except Rejected as rejection:
-        measurer.crew.dismiss()
-        return measurer.failure(rejection.failed, [result.case], result.role, timed=True)
+        return runner.failed_row(rejection.failure, [result.case], result.role)
+    trace = traced.trace
+    if trace and runner.context.environment.on_gpu:
+        result.kernel_time_us, result.kernels = trace.busy_us, grouped(trace.steps)
+        result.findings += library_fallback(defined_kernels(runner.task.impl.path), trace.steps)
+        result.findings += slower_traced(trace, result.time_us)
+    else:
+        result.kernels_problem = traced.problem or f"CUPTI {NO_GPU}"
+    if runner.context.config.trace == "full":
+        result.profile = Profile(trace=trace, problems={} if trace else {"trace": result.kernels_problem or ""})
     return result
 
 
-def _add_kernels(measurer: Measurer, result: Result) -> Trace | None:
-    site = measurer.site
-    traced = Traced(None, _HURRIED if site.hurried else None)
-    if site.traces:
-        # CUPTI stays attached to a process and slows its launches, so a process that gives samples is never traced.
-        index = site.settings.processes if result.time_us else 0
-        request = TraceCalls(result.case, _PROFILE_CALLS if site.kind == "profile" else _CALLS)
-        try:
-            traced = measurer.crew.worker(index).ask(request, Traced)
-            measurer.crew.release(index)
-        except Rejected as rejection:
-            traced = Traced(None, _excused(measurer, result, rejection, "the profiler"))
-    if traced.trace and site.environment.uuid:
-        result.kernel_time_us, result.kernels = traced.trace.busy_us, grouped(traced.trace.steps)
-        result.findings += library_fallback(defined_kernels(measurer.task.impl.path), traced.trace.steps)
-        result.findings += slower_traced(traced.trace, result.time_us)
-    else:
-        result.kernels_problem = traced.problem or f"CUPTI {_NO_GPU}"
-    return traced.trace
-
-
-def _add_profile(measurer: Measurer, result: Result, trace: Trace | None) -> None:
-    site, crew = measurer.site, measurer.crew
-    profile = result.profile = Profile(trace=trace, problems={} if trace else {"trace": result.kernels_problem or ""})
-    if site.settings.energy:
-        _add_energy(measurer, result, profile)
-    try:
-        inspected = crew.worker(0).ask(Inspect(result.case), Inspected)
-        profile.host_us = inspected.host_us
-        for step in trace.steps if trace else []:
-            step.local_bytes = inspected.local_bytes.get(step.full_name)
-    except Rejected as rejection:
-        profile.problems["host"] = _excused(measurer, result, rejection, "CUPTI's callbacks")
-    if site.environment.uuid:
-        crew.dismiss()  # The first worker has had CUPTI attached too now.
-    if site.settings.ncu:
-        _add_counters(measurer, result, profile)
-    result.findings = list({each.code: each for each in (*result.findings, *advice(result, site.limits))}.values())
-
-
-def _add_energy(measurer: Measurer, result: Result, profile: Profile) -> None:
-    uuid, metered = measurer.site.environment.uuid, Metered(None, _NO_GPU)
-    try:
-        metered = measurer.crew.worker(0).ask(Meter(result.case, uuid), Metered) if uuid else metered
-    except Rejected as rejection:
-        metered = Metered(None, _excused(measurer, result, rejection, "the energy loop"))
-    profile.energy = metered.energy
-    if metered.problem:
-        profile.problems["energy"] = metered.problem
-
-
-def _add_counters(measurer: Measurer, result: Result, profile: Profile) -> None:
-    site, log = measurer.site, measurer.log
-    if site.environment.uuid is None:
-        profile.problems["ncu"] = f"Nsight Compute {_NO_GPU}"
-        return
-    report = log.path.with_name(f"{log.path.stem}-{measurer.task.job.cases.index(result.case)}.ncu-rep")
-    try:
-        profile.counters = ncu.count(measurer.load(0), result.case, log, site.settings.timeout_s, report)
-        profile.ncu_report = shown(report)
-    except ncu.NoCounters as error:
-        profile.problems["ncu"] = str(error)
-
-
-def _excused(measurer: Measurer, result: Result, rejection: Rejected, tool: str) -> str:
-    """A wrong answer is the impl's own. Any other failure may be the tool's, and must not cost the result."""
-    failed = rejection.failed
-    if failed.status in ("wrong", "invalid"):
+def failure_under_tool(runner: JobRunner, result: Result, rejection: Rejected, tool: str) -> str:
+    """A wrong answer is the impl's own, and is raised. Any other failure may be the tool's, and is only a finding."""
+    failure = rejection.failure
+    if failure.status in ("wrong", "invalid"):
         raise rejection
-    measurer.crew.dismiss()
-    problem = f"{failed.status} under {tool}: {failed.message.partition(chr(10))[0]}"
-    message = f"passed, but then failed in a call that was watched ({problem}). Try `kbench test --sanitize`."
+    runner.pool.end_workers()
+    problem = f"{failure.status} under {tool}: {first_line(failure.message)}"
+    message = f"passed, but then failed in a call that was profiled ({problem}). Try `kbench test --sanitize`."
     result.findings.append(Finding("fails-watched", message))
     return problem
+
+
+def library_fallback(own: Collection[str], steps: Sequence[TracedLaunch]) -> list[Finding]:
+    """`own` is the kernels that the impl's sources define."""
+    kernels = [step for step in steps if step.kind == "kernel"]
+    names = (split_name(step.full_name)[0] for step in kernels)
+    # Triton can add its constants to a kernel's name.
+    if not own or not kernels or any(each[0] not in _LIBRARIES and each[-1].startswith(tuple(own)) for each in names):
+        return []
+    times = time_by_name(kernels)
+    message = (
+        f"defines {listed(sorted(own))}, but launches only a library's kernels: "
+        f"{listed(sorted(times, key=lambda name: -times[name]))}. So this is the library's time. Look for a build "
+        "that failed quietly, or a branch that passes over its own kernels."
+    )
+    return [Finding("library-fallback", message)]
+
+
+def slower_traced(trace: Trace, time_us: float | None) -> list[Finding]:
+    """Under CUPTI a grid that fills every slot of every SM can need a second wave."""
+    if not time_us or trace.busy_us <= _TRACED_TIMES * time_us:
+        return []
+    message = (
+        f"its kernels took {time_text(trace.busy_us)} while CUPTI watched, and the whole call takes "
+        f"{time_text(time_us)} without it. Go by the second, and time the kernels with `kbench profile --ncu`."
+    )
+    return [Finding("slower-traced", message)]
+
+
+def _trace(runner: JobRunner, result: Result) -> Traced:
+    # CUPTI stays attached to a process and slows its launches, so a process that gives samples is never traced.
+    number = runner.settings.processes if result.time_us else 0
+    try:
+        traced = runner.pool.worker(number).ask(TraceCalls(result.case, _CALLS[runner.context.config.trace]), Traced)
+        runner.pool.release_memory(number)
+    except Rejected as rejection:
+        return Traced(None, failure_under_tool(runner, result, rejection, "the profiler"))
+    return traced

@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from kbench.problems.interface import Verdict
+from kbench.numerics.outcome import CheckResult
 from kbench.records.schema import Accuracy, Finding
 from kbench.text import counted
 
@@ -20,34 +20,34 @@ _Piece = tuple[slice, ...]
 
 @dataclass(frozen=True)
 class Expected:
-    """The reference's values, and the dtype that an impl must return. It may be off by limit + relative × |value|."""
+    """The reference's values, and the dtype to return. An element may be off by tolerance + relative × |value|."""
 
     values: Tensor
-    limit: Tensor | float
+    tolerance: Tensor | float
     dtype: torch.dtype
     relative: float = 0.0
 
 
 def judge(
     output: Tensor, expected: Expected, fill: float | None = None, *, explain: bool = True, values: bool = True
-) -> Verdict:
+) -> CheckResult:
     """`fill` is what the output buffer held before the call. Without `values` only the shape and dtype count."""
     shape, findings = expected.values.shape, []
     if not shape and output.shape == (1,):
         findings.append(Finding("output-shape", "returns shape [1] where the op gives a scalar. Return `out[0]`."))
         output = output[0]
     if output.shape != shape:
-        return Verdict(f"returned shape {list(output.shape)}, expected {list(shape)}")
+        return CheckResult(f"returned shape {list(output.shape)}, expected {list(shape)}")
     if output.dtype != expected.dtype:
         got, wanted = (str(dtype).removeprefix("torch.") for dtype in (output.dtype, expected.dtype))
         if not (_is_integer(output.dtype) and _is_integer(expected.dtype)):
-            return Verdict(f"returned {got}, expected {wanted}")
+            return CheckResult(f"returned {got}, expected {wanted}")
         message = f"returns {got} where the op gives {wanted}. The values are right here, but may not fit elsewhere."
         findings.append(Finding("output-dtype", message))
     if not values:
-        return Verdict(None, Accuracy(1, None, None, None), tuple(findings))
+        return CheckResult(None, Accuracy(1, None, None, None), tuple(findings))
     if output.numel() == 0:
-        return Verdict(None, Accuracy(1, 0.0, 0.0, 0.0), tuple(findings))
+        return CheckResult(None, Accuracy(1, 0.0, 0.0, 0.0), tuple(findings))
 
     output, expected = as_real(output), _spread_out(expected)
     pieces, figures = list(_pieces(output.shape)), []
@@ -61,8 +61,10 @@ def judge(
     relative = worst / scale if scale else (math.inf if worst else 0.0)
     accuracy = Accuracy(1, _finite(worst), _finite(relative), _finite(100 * most_used))
     if most_used <= 1:
-        return Verdict(None, accuracy, tuple(findings))
-    return Verdict(_explain(output, expected, pieces[shares.index(most_used)], fill) if explain else "off", accuracy)
+        return CheckResult(None, accuracy, tuple(findings))
+    return CheckResult(
+        _explain(output, expected, pieces[shares.index(most_used)], fill) if explain else "off", accuracy
+    )
 
 
 def errors(output: Tensor, expected: Tensor) -> Tensor:
@@ -81,11 +83,11 @@ def as_real(tensor: Tensor) -> Tensor:
 
 
 def _spread_out(expected: Expected) -> Expected:
-    """With real values, and a limit of their shape."""
+    """With real values, and a tolerance of their shape."""
     values = as_real(expected.values)
-    limit = torch.as_tensor(expected.limit, dtype=torch.float64, device=values.device)
-    limit = limit.unsqueeze(-1) if 0 < limit.dim() < values.dim() else limit
-    return Expected(values, limit.expand_as(values), expected.dtype, expected.relative)
+    tolerance = torch.as_tensor(expected.tolerance, dtype=torch.float64, device=values.device)
+    tolerance = tolerance.unsqueeze(-1) if 0 < tolerance.dim() < values.dim() else tolerance
+    return Expected(values, tolerance.expand_as(values), expected.dtype, expected.relative)
 
 
 def _pieces(shape: tuple[int, ...]) -> Iterator[_Piece]:
@@ -98,14 +100,18 @@ def _pieces(shape: tuple[int, ...]) -> Iterator[_Piece]:
 
 
 def _compared(output: Tensor, expected: Expected, piece: _Piece) -> tuple[Tensor, Tensor, Tensor]:
-    """Each element's error, the share of its limit that this uses, and that limit."""
-    assert isinstance(expected.limit, Tensor)
-    values, limit = expected.values[piece], expected.limit[piece]
+    """Each element's error, the share of its tolerance that this uses, and that tolerance."""
+    assert isinstance(expected.tolerance, Tensor)
+    values, tolerance = expected.values[piece], expected.tolerance[piece]
     if expected.relative:
-        limit = values.double().nan_to_num(0.0, 0.0, 0.0).abs_().mul_(expected.relative).add_(limit)
+        tolerance = values.double().nan_to_num(0.0, 0.0, 0.0).abs_().mul_(expected.relative).add_(tolerance)
     error = errors(output[piece], values)
-    # An error of 0 within a limit of 0 uses none of it; any other NaN here comes from the op's tolerance.
-    return error, torch.where(error == 0, 0.0, error / limit).nan_to_num_(math.inf, math.inf, math.inf).abs_(), limit
+    # An error of 0 within a tolerance of 0 uses none of it; any other NaN here comes from the op's tolerance().
+    return (
+        error,
+        torch.where(error == 0, 0.0, error / tolerance).nan_to_num_(math.inf, math.inf, math.inf).abs_(),
+        tolerance,
+    )
 
 
 def _explain(output: Tensor, expected: Expected, worst_piece: _Piece, fill: float | None) -> str:
@@ -131,16 +137,16 @@ def _explain(output: Tensor, expected: Expected, worst_piece: _Piece, fill: floa
 
 
 def _worst(output: Tensor, expected: Expected, piece: _Piece) -> tuple[list[int], str]:
-    error, used, limit = _compared(output, expected, piece)
-    # With a limit of 0 every wrong element is infinitely far out, so the error itself breaks the tie.
+    error, used, tolerance = _compared(output, expected, piece)
+    # With a tolerance of 0 every wrong element is infinitely far out, so the error itself breaks the tie.
     flat = int(torch.where(used == used.max(), error, -1.0).flatten().argmax())
     # torch's own unravel_index imports sympy, which takes seconds.
     within = tuple(map(int, numpy.unravel_index(flat, error.shape)))
     right, actual, off, allowed = (
-        each[within].item() for each in (expected.values[piece], output[piece], error, limit)
+        each[within].item() for each in (expected.values[piece], output[piece], error, tolerance)
     )
     index = [place + (piece[dim].start if dim < len(piece) else 0) for dim, place in enumerate(within)]
-    return index, f"expected {right:.10g}, got {actual:.10g} (error {off:.3g}, limit {allowed:.3g})"
+    return index, f"expected {right:.10g}, got {actual:.10g} (error {off:.3g}, tolerance {allowed:.3g})"
 
 
 def _place(bad: Tensor, count: int) -> str:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from kbench.numerics import nested
 from kbench.numerics.compare import Expected, judge
-from kbench.problems.interface import Fill, Outcome, Verdict
+from kbench.numerics.outcome import CheckResult, Fill, Outcome
+from kbench.records.results import worst_accuracy
 from kbench.records.schema import Accuracy
-from kbench.stats.samples import worst_accuracy
 from kbench.text import counted
 
 _NEAR_PCT = 500
@@ -20,7 +20,7 @@ class Reference:
     exact: Outcome
     # One for each tensor in `exact`.
     parts: list[Expected]
-    # An op's own checker. It says what is wrong, and the limits are then not used.
+    # An op's own checker. It says what is wrong, and the tolerances are then not used.
     check: Callable[[Outcome], str | None] | None = None
     # What to say of an output that is only just off.
     near_miss: str | None = None
@@ -29,10 +29,10 @@ class Reference:
         outcome: Outcome = nested.replaced(self.exact, (part.values.to(part.dtype) for part in self.parts))
         return outcome
 
-    def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> Verdict:
+    def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> CheckResult:
         wanted, given = outputs(self.exact), outputs(outcome)
         if problem := _other_structure(self.exact.returned, outcome.returned):
-            return Verdict(problem)
+            return CheckResult(problem)
         verdicts = []
         for name, part in zip(wanted, self.parts, strict=True):
             held = fill(part.dtype) if fill and name.startswith("result") else None
@@ -45,7 +45,7 @@ class Reference:
         worst = worst_accuracy([verdict.accuracy for verdict in verdicts if verdict.accuracy])
         accuracy = Accuracy(1, worst.max_abs_error, worst.max_rel_error, worst.tolerance_used_pct)
         findings = tuple(finding for verdict in verdicts for finding in verdict.findings)
-        return Verdict(self.check(outcome) if self.check else None, accuracy, findings)
+        return CheckResult(self.check(outcome) if self.check else None, accuracy, findings)
 
 
 def outputs(outcome: Outcome) -> dict[str, Tensor]:

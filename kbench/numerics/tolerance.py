@@ -29,20 +29,20 @@ NEAR_MISS = (
 
 
 @dataclass(frozen=True)
-class Usual:
+class Typical:
     """One output's rms and its reference's relative error, over several sets of inputs."""
 
     rms: float = 0.0
     error: float = 0.0
 
 
-def usual(exact: Sequence[Tensor], own: Sequence[Tensor]) -> Usual:
+def typical_error(exact: Sequence[Tensor], own: Sequence[Tensor]) -> Typical:
     rms = float(_rms(torch.cat([as_real(each).flatten() for each in exact])))
     pairs = zip(exact, own, strict=True)
-    return Usual(rms, max(_relative_error(wide, narrow, _scale(as_real(wide), rms)) for wide, narrow in pairs))
+    return Typical(rms, max(_relative_error(wide, narrow, _scale(as_real(wide), rms)) for wide, narrow in pairs))
 
 
-def derived(exact: Tensor, own: Tensor, dtype: torch.dtype, typical: Usual, factor: float) -> Expected:
+def derived(exact: Tensor, own: Tensor, dtype: torch.dtype, typical: Typical, factor: float) -> Expected:
     if not (dtype.is_floating_point or dtype.is_complex) or not exact.numel():
         return Expected(exact, 0.0, dtype)
     scale, kind = _scale(as_real(exact), typical.rms), torch.finfo(dtype)

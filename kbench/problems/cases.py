@@ -51,7 +51,7 @@ class Param(Struct, frozen=True):
 
 
 def parse_assignments(spec: str) -> dict[str, str]:
-    """Split `size=4096,contention=90`, `size=4096 contention=90` or the board's `size: 4096; contention: 90`."""
+    """Split `size=4096,contention=90`, `size=4096 contention=90` or GPU MODE's `size: 4096; contention: 90`."""
     before, *parts = _ASSIGNMENT.split(spec)
     if before.strip() or not parts:
         raise UserError("write a case as name=value pairs (size=4096,contention=90), an index, or `last`")

@@ -6,27 +6,28 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from kbench.devices.errors import is_machine_error
 from kbench.errors import UserError
-from kbench.problems.files import shown
-from kbench.worker.failures import is_the_machines
-from kbench.worker.protocol import OpSource, Rejected
+from kbench.problems.op import OpSource
+from kbench.records.failure import Rejected
+from kbench.system.paths import shown
 
 
 @contextlib.contextmanager
-def own_code(source: OpSource) -> Iterator[None]:
+def problem_code(source: OpSource) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if is_the_machines(error):
+        if is_machine_error(error):
             raise
-        raise _fatal(source, located(source, error)) from None
+        raise _fatal(source, located_error(source, error)) from None
 
 
-def fault(source: OpSource, cause: str) -> Exception:
+def problem_error(source: OpSource, cause: str) -> Exception:
     return _fatal(source, f"{shown(Path(os.fsdecode(source.path)))}: {cause}")
 
 
-def located(source: OpSource, error: BaseException) -> str:
+def located_error(source: OpSource, error: BaseException) -> str:
     """The error, after the last line of the problem's own files that it passed through."""
     files = [os.fsdecode(path) for path in (source.path, *(path for _, path in source.modules))]
     frames = traceback.extract_tb(error.__traceback__)
@@ -39,7 +40,6 @@ def located(source: OpSource, error: BaseException) -> str:
 
 
 def _fatal(source: OpSource, message: str) -> Exception:
-    # These are run by the hundred, and one that is broken must not cost the others their results.
-    if source.kind == "kernelbench":
+    if source.runs_in_sets:
         return Rejected("error", f"the problem itself fails: {message}")
     return UserError(message)

@@ -1,19 +1,44 @@
-"""The reader for each format of problem."""
+"""The table of problem formats, and finding an op in any of them."""
 
-from collections.abc import Callable
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from kbench.problems.gpumode.load import BoardProblem
-from kbench.problems.interface import Definition
-from kbench.problems.kernelbench.load import ModelProblem
-from kbench.problems.native.load import OwnOp
-from kbench.worker.protocol import OpSource
+from kbench.errors import UserError, unknown
+from kbench.problems.gpumode.find import GPU_MODE
+from kbench.problems.kernelbench.find import KERNELBENCH
+from kbench.problems.native.find import NATIVE, native_op, op_files
+from kbench.problems.op import Op, OpSource
+from kbench.system.paths import is_folder, shown, typed_path
 
-_READERS: dict[str, Callable[[OpSource], Definition]] = {
-    "own": OwnOp,
-    "gpumode": BoardProblem,
-    "kernelbench": ModelProblem,
-}
+if TYPE_CHECKING:
+    from kbench.problems.interface import Problem
+
+FORMATS = (NATIVE, GPU_MODE, KERNELBENCH)
 
 
-def load_definition(source: OpSource) -> Definition:
-    return _READERS[source.kind](source)
+def load_op(target: str) -> Op:
+    files = op_files()
+    if target in files:
+        return native_op(target, files[target])
+    path = typed_path(target)
+    if problem := problem_at(path):
+        return problem
+    if is_folder(path) and (inside := problems_in(path)):
+        raise UserError(f"{shown(path)}: this is a folder of problems. Name one, such as {shown(inside[0])}.")
+    raise unknown("op", target, files)
+
+
+def problem_at(path: Path) -> Op | None:
+    """The foreign problem that this path names, if it names one."""
+    return next(filter(None, (each.problem_at(path) for each in FORMATS)), None)
+
+
+def problems_in(folder: Path) -> list[Path]:
+    return next(filter(None, (each.problems_in(folder) for each in FORMATS)), [])
+
+
+def load_problem(source: OpSource) -> "Problem":
+    """In a worker."""
+    problem: Problem = importlib.import_module(source.loader).load(source)
+    return problem

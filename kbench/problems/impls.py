@@ -9,9 +9,10 @@ from pathlib import Path
 
 from kbench.devices.nvidia.tools import find_tool
 from kbench.errors import UserError
-from kbench.problems.files import named_files, read_bytes, shown
+from kbench.problems.files import named_files, read_bytes
+from kbench.system.paths import shown
 
-_BOARD = re.compile(rb"^(?:#|//) ?!POPCORN[ \t]+leaderboard[ \t]+([\w-]+)", re.MULTILINE | re.IGNORECASE)
+_POPCORN = re.compile(rb"^(?:#|//) ?!POPCORN[ \t]+leaderboard[ \t]+([\w-]+)", re.MULTILINE | re.IGNORECASE)
 _NEEDS = re.compile(r"gpu|triton|nvcc|sm_(\d+)(\+?)")
 
 
@@ -38,14 +39,14 @@ def load_impl(name: str, path: Path) -> Impl:
     return Impl(name, path, (ast.get_docstring(module) or "").partition("\n")[0], _needs(module, path))
 
 
-def board_named(path: Path) -> str | None:
+def leaderboard_named(path: Path) -> str | None:
     """The leaderboard that a GPU MODE submission says it is for."""
-    match = _BOARD.search(read_bytes(path))
+    match = _POPCORN.search(read_bytes(path))
     return match[1].decode().lower() if match else None
 
 
 def unmet_need(impl: Impl, arch: str | None, *, interpreting: bool) -> str | None:
-    """Why the impl cannot run on a card of this architecture (None for the CPU), if it cannot."""
+    """Why the impl cannot run on a GPU of this architecture (None for the CPU), if it cannot."""
     if impl.needs is None or (impl.needs == "triton" and interpreting):
         return None
     if arch is None:
@@ -57,7 +58,7 @@ def unmet_need(impl: Impl, arch: str | None, *, interpreting: bool) -> str | Non
     if match[1] is None:
         return None
     wanted, present = int(match[1]), int(arch.removeprefix("sm_"))
-    return None if present == wanted or (match[2] and present > wanted) else f"needs {impl.needs}; this card is {arch}"
+    return None if present == wanted or (match[2] and present > wanted) else f"needs {impl.needs}; this GPU is {arch}"
 
 
 def _needs(module: ast.Module, path: Path) -> str | None:

@@ -1,24 +1,24 @@
-"""What the bench needs of a problem, in whichever format that was written."""
+"""What a worker needs of a problem, whichever format it is written in."""
 
 import random
 import types
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy
 import torch
 
-from kbench.devices.nvidia.gpu import Device
-from kbench.records.schema import Accuracy, Case, Finding
-from kbench.worker.protocol import OpSource, Rejected
+from kbench.devices.interface import Device
+from kbench.numerics.outcome import Answer
+from kbench.problems.op import OpSource
+from kbench.records.failure import Rejected
+from kbench.records.schema import Case, Finding
 
 # One element for each of the op's inputs, and then its output buffers, if it has any.
 Data = tuple[Any, ...]
-Kernel = Callable[[Data], Any]
-# What an output buffer of that dtype held before the call.
-Fill = Callable[[torch.dtype], float]
+ImplFunction = Callable[[Data], Any]
 
 
 @dataclass(frozen=True)
@@ -31,28 +31,7 @@ class Draw:
     exact: bool = False
 
 
-@dataclass(frozen=True)
-class Outcome:
-    returned: Any
-    # Inputs that may be changed in place, as the call left them.
-    updated: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Verdict:
-    problem: str | None
-    accuracy: Accuracy | None = None
-    findings: tuple[Finding, ...] = ()
-
-
-class Answer(Protocol):
-    def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> Verdict: ...
-
-    def ideal(self) -> Outcome | None:
-        """What a flawless impl would give, where that is known."""
-
-
-class Definition(Protocol):
+class Problem(Protocol):
     source: OpSource
     has_exact_inputs: bool
     # What its results should say of the way in which they are checked.
@@ -62,7 +41,7 @@ class Definition(Protocol):
 
     def import_impl(self, path: Path) -> types.ModuleType: ...
     def open(self, device: Device, seed: int) -> None: ...
-    def kernel(self, module: types.ModuleType, path: Path) -> Kernel: ...
+    def kernel(self, module: types.ModuleType, path: Path) -> ImplFunction: ...
     def arguments(self, case: Case) -> dict[str, Any]: ...
     def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data: ...
     def before_call(self, draw: Draw) -> None: ...

@@ -1,23 +1,62 @@
-"""An op as the parent process knows it, whatever its format: everything that needs no torch."""
+"""An op as the parent process knows it, and the seam that each problem format fills. Nothing here needs torch."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import Struct
+
 from kbench.problems.cases import Param, loose_case, make_case
-from kbench.problems.impls import impl_files
-from kbench.records.schema import Case, OpKind, RankingRule
+from kbench.records.schema import Case, RankingRule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    title: str
+    # The module whose `load(source)` gives a worker the `Problem`. It is named here because it imports torch.
+    loader: str
+    # An op's impls that are found by name.
+    impls: Callable[["Op"], dict[str, Path]]
+    # A foreign problem is named by its path. It declares no parameters, and its tolerance is not ours to change.
+    foreign: bool = True
+    problem_at: Callable[[Path], "Op | None"] = lambda _: None
+    problems_in: Callable[[Path], list[Path]] = lambda _: []
+    # Raises for a path that belongs to this format but cannot be a command's target.
+    check_target: Callable[[Path], None] = lambda _: None
+    # For a format whose folders are run as a set: each problem's solutions in a folder, by the name of their entry.
+    solutions_in: Callable[[Path, Sequence[Path]], dict[Path, dict[str, Path]]] | None = None
+
+    @property
+    def runs_in_sets(self) -> bool:
+        """Then a broken problem costs only its own rows, and a solution is always timed beside the baseline."""
+        return self.solutions_in is not None
+
+
+class OpSource(Struct, frozen=True):
+    """What a worker is told of an op."""
+
+    name: str
+    path: bytes
+    inputs: tuple[str, ...]
+    in_place: tuple[str, ...]
+    loader: str
+    foreign: bool
+    runs_in_sets: bool
+    modules: tuple[tuple[str, bytes], ...]
+    options: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Op:
+    format: Format
     name: str
     # The file that holds the reference.
     path: Path
     # What names it on a command line.
     target: str
-    sources: tuple[Path, ...]
-    kind: OpKind = "own"
+    # The files that define it, whether they exist yet or not.
+    files: tuple[Path, ...]
     description: str = ""
     inputs: tuple[str, ...]
     in_place: tuple[str, ...]
@@ -27,23 +66,34 @@ class Op:
     benchmark: list[Case]
     test: list[Case] = field(default_factory=list)
     cpu: list[Case] = field(default_factory=list)
-    # Of a GPU MODE problem: the file behind each module's name, whether its generator takes a seed, and its score.
+    # Where else an impl's relative path is looked for.
+    impl_folder: Path | None = None
+    # The file behind each name that its code imports, where that is not found the usual way.
     modules: dict[str, Path] = field(default_factory=dict)
-    seeded: bool = False
+    # Switches that only its format's loader reads.
+    options: tuple[str, ...] = ()
     ranking_by: RankingRule | None = None
 
     def timed_cases(self, *, on_gpu: bool) -> list[Case]:
         return self.benchmark if on_gpu else self.cpu or self.benchmark
 
     def case(self, given: Mapping[str, object]) -> Case:
-        if self.kind == "own":
-            return make_case(self.params, given)
-        return loose_case([*self.benchmark, *self.test], given)
+        if self.format.foreign:
+            return loose_case([*self.benchmark, *self.test], given)
+        return make_case(self.params, given)
 
     def impls(self) -> dict[str, Path]:
-        """Those that are found by their names."""
-        if self.kind == "own":
-            return impl_files(self.name)
-        submission = self.sources[0].with_name("submission.py")
-        beside = {"submission": submission} if self.kind == "gpumode" and submission.is_file() else {}
-        return {self.baseline: self.path, **beside}
+        return self.format.impls(self)
+
+    def source(self) -> OpSource:
+        return OpSource(
+            name=self.name,
+            path=os.fsencode(self.path),
+            inputs=self.inputs,
+            in_place=self.in_place,
+            loader=self.format.loader,
+            foreign=self.format.foreign,
+            runs_in_sets=self.format.runs_in_sets,
+            modules=tuple((name, os.fsencode(path)) for name, path in self.modules.items()),
+            options=self.options,
+        )

@@ -23,7 +23,7 @@ _PIECE_OF_PATH = re.compile(r"""(?<=["'</])[\w.+-]+(?=["'/])""")
 
 
 @dataclass
-class _Reach:
+class _Candidates:
     """What lies in the folders that have been named so far."""
 
     files: list[Path] = field(default_factory=list)
@@ -41,12 +41,12 @@ def sources(path: Path) -> dict[Path, bytes]:
 
 def _followed(path: Path, libraries: set[str]) -> dict[Path, bytes] | str:
     """Or the name of a folder beside the file that turns out to be a library."""
-    found, unread, reach = {path: read_bytes(path)}, [path], _Reach()
-    _enter(path.parent, reach)
-    reach.folders = [folder for folder in reach.folders if folder.name not in libraries]
+    found, unread, candidates = {path: read_bytes(path)}, [path], _Candidates()
+    _enter(path.parent, candidates)
+    candidates.folders = [folder for folder in candidates.folders if folder.name not in libraries]
     given: Counter[str] = Counter()
     while unread:
-        for other in _named(found[unread.pop()].decode(errors="replace"), path.stem, reach):
+        for other in _named(found[unread.pop()].decode(errors="replace"), path.stem, candidates):
             if other in found:
                 continue
             try:
@@ -63,14 +63,14 @@ def _followed(path: Path, libraries: set[str]) -> dict[Path, bytes] | str:
     return found
 
 
-def _named(text: str, stem: str, reach: _Reach) -> list[Path]:
+def _named(text: str, stem: str, candidates: _Candidates) -> list[Path]:
     """By single words, since paths are often put together. A file too many does less harm than one too few."""
     imported = set(re.findall(r"\w+", " ".join(_IMPORT.findall(re.sub(r"#.*", "", text))))) - _INSTALLED
     pieces = imported | set(_PIECE_OF_PATH.findall(text))
     # The list grows as it is walked.
-    for folder in reach.folders:
+    for folder in candidates.folders:
         if folder.name in pieces:
-            _enter(folder, reach)
+            _enter(folder, candidates)
     mentions = "\n".join(line for line in text.split("\n") if any(suffix in line for suffix in _NATIVE))
 
     def is_named(file: Path) -> bool:
@@ -78,14 +78,14 @@ def _named(text: str, stem: str, reach: _Reach) -> list[Path]:
             return file.stem == stem or file.name in mentions
         return (file.parent.name if file.stem == "__init__" else file.stem) in imported
 
-    return list(filter(is_named, reach.files))
+    return list(filter(is_named, candidates.files))
 
 
-def _enter(folder: Path, reach: _Reach) -> None:
-    if (real := os.path.realpath(folder)) in reach.entered:
+def _enter(folder: Path, candidates: _Candidates) -> None:
+    if (real := os.path.realpath(folder)) in candidates.entered:
         return
-    reach.entered.add(real)
+    candidates.entered.add(real)
     _, folders, files = next(os.walk(folder), ("", [], []))
-    reach.folders += [folder / name for name in sorted(folders)]
+    candidates.folders += [folder / name for name in sorted(folders)]
     wanted = (folder / name for name in sorted(files) if name.endswith((".py", *_NATIVE)))
-    reach.files += filter(os.path.isfile, wanted)
+    candidates.files += filter(os.path.isfile, wanted)

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from kbench.errors import UserError, unknown
-from kbench.problems.files import read_bytes, shown
+from kbench.problems.files import read_bytes
+from kbench.system.paths import shown
 
-FORMAT = 1
+TOML_SCHEMA = 1
 
 Keys = Sequence[str | int]
 Record = TypeVar("Record", bound=msgspec.Struct)
@@ -59,8 +60,8 @@ def read_document(path: Path) -> Document:
         raise UserError(f"{shown(path)}, {place}: not valid TOML: {cause}{hint}") from None
     if not document.data:
         raise UserError(f"{shown(path)}, line 1: the file is empty")
-    version = document.data.get("schema", FORMAT)
-    if isinstance(version, int) and version > FORMAT:
+    version = document.data.get("schema", TOML_SCHEMA)
+    if isinstance(version, int) and version > TOML_SCHEMA:
         raise document.error(["schema"], f"schema {version} is newer than this kbench reads. Upgrade kbench.")
     return document
 

@@ -1,6 +1,6 @@
-"""The baseline. It is no file of its own, but what a folder's runs add up to, so folders merge by copying.
+"""The baseline. It is worked out from a folder's runs, so two folders can be merged by copying their files.
 
-In order of time: a complete night gives the rows that had no baseline, `accept` replaces some, and `set` all.
+In order of time: a complete nightly run adds the rows that had no baseline, `accept` replaces some, and `set` all.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,13 +11,13 @@ import msgspec
 
 from kbench.errors import UserError
 from kbench.records import store
-from kbench.records.schema import Pin, Result, RowKey, Run, row_key
+from kbench.records.schema import Result, RowKey, Run, row_key
 from kbench.records.store import Entries, Entry
 
 
 @dataclass
 class Baseline:
-    """Of one model of card."""
+    """Of one model of GPU."""
 
     rows: dict[RowKey, tuple[Result, Run]] = field(default_factory=dict)
     # The runs that it is made of, oldest first.
@@ -72,7 +72,7 @@ def load_baseline(entries: Entries, device: str | None) -> Baseline:
 
 
 def load_baselines(folder: Path) -> list[Baseline]:
-    """One for each model of card, and first that of the newest run."""
+    """One for each model of GPU, and first that of the newest run."""
     entries = store.entries(folder)
     pinned = {entry.environment.device for _, entry in entries if entry and makes_baseline(entry)}
     devices = dict.fromkeys(entry.environment.device for _, entry in entries if entry)
@@ -81,13 +81,8 @@ def load_baselines(folder: Path) -> list[Baseline]:
     return [load_baseline(entries, device) for device in devices if device in pinned]
 
 
-def pin_run(source: Run, pin: Pin, rows: list[Result], command: list[str]) -> Run:
-    fields = {"id": store.new_id(), "started": store.now(), "finished": store.now(), "command": command}
-    return msgspec.structs.replace(source, kind="baseline", tag=None, night=None, pin=pin, results=rows, **fields)
-
-
 def _require_whole(own: Sequence[tuple[Path, Entry]]) -> None:
-    """Otherwise the next night would quietly take the place of a lost baseline, with any regression in it."""
+    """Otherwise the next nightly run would quietly take the place of a lost baseline, with any regression in it."""
     present = {entry.id for _, entry in own}
     for path, entry in own:
         if entry.pin and entry.pin.action == "set":

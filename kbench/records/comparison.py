@@ -36,7 +36,7 @@ class Row(Struct, kw_only=True, gc=False):
     # The command that repeats a failure, and the one that would decide an inconclusive row.
     reproduce: str | None = None
     settle: str | None = None
-    # In a night: its margin is wider, because it moves from night to night.
+    # In a nightly run: its margin is wider, because it moves from run to run.
     noisy: bool = False
 
 

@@ -2,11 +2,13 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from kbench.records.schema import Accuracy, Method, Result, Run, Telemetry, case_text
+from kbench.records.labels import case_text
+from kbench.records.schema import Accuracy, Method, Result, Run, Telemetry
 from kbench.text import printable
 
 _FIGURES = ("time_us", "mean_us", "spread_pct", "first_call_s", "work_bytes", "work_flops", "peak_memory_bytes")
@@ -21,6 +23,10 @@ _COLUMNS = (
     *("kernel_time_us", "launches", "limit", "limit_share_pct", "less_arithmetic", "verdict"),
 )
 
+# What follows the last result.
+JSON_END = b"\n ]\n}\n"
+_INCOMPLETE = re.compile(rb'{\n "schema": \d+,\n "id": .*\n "complete": false,')
+
 
 def run_json(run: Run) -> bytes:
     """One line for each job and result: readable and diffable, without a line for every sample."""
@@ -34,15 +40,36 @@ def run_json(run: Run) -> bytes:
     return b"{\n" + b",\n".join(fields) + b"\n}\n"
 
 
+def json_end_with(result: Result) -> bytes:
+    """What takes the place of JSON_END to add a result."""
+    return b",\n  " + _one_line(result) + JSON_END
+
+
+def without_partial_result(data: bytes) -> bytes:
+    """The JSON of an incomplete run, without the result that was being appended when it was read or killed."""
+    if not _INCOMPLETE.match(data) or (start := data.find(b'\n "results": [\n')) < 0:
+        return data
+    # JSON has no line break inside a string, so only the end of a result can look like one of these.
+    if (end := data.find(JSON_END, start)) < 0:
+        end = 1 + max(data.rfind(b"}," + rest, start) for rest in (b"\n", JSON_END[1:]))
+    return data[:end] + JSON_END if end else data
+
+
+def indented_json(value: object, indent: int = 1) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+
+
 def run_csv(run: Run) -> str:
-    return csv_text(_COLUMNS, (_row(run, result) for result in run.results))
+    return csv_text([_COLUMNS, *(_row(run, result) for result in run.results)])
 
 
-def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def csv_line(run: Run, result: Result) -> str:
+    return csv_text([_row(run, result)])
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
     out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows(map(_cell, row) for row in rows)
+    csv.writer(out, lineterminator="\n").writerows(map(_cell, row) for row in rows)
     return out.getvalue()
 
 
@@ -52,7 +79,7 @@ def _one_line(value: object) -> bytes:
 
 def _row(run: Run, result: Result) -> list[object]:
     method: Method | None = result.method
-    accuracy, limit = result.accuracy or Accuracy(0, None, None, None), result.limit
+    accuracy, roof = result.accuracy or Accuracy(0, None, None, None), result.limit
     return [
         *(run.id, run.environment.device, result.op, result.impl, case_text(result.case), result.role, result.status),
         *((method.name, method.cache, method.constant) if method else (None, None, None)),
@@ -62,7 +89,7 @@ def _row(run: Run, result: Result) -> list[object]:
         *msgspec.structs.astuple(result.telemetry or Telemetry()),
         *(tuple(finding.code for finding in result.findings), result.message, result.impl_hash, result.op_hash),
         *(result.kernel_time_us, None if result.kernels is None else sum(each.count for each in result.kernels)),
-        *((limit.name, limit.share_pct, limit.less_arithmetic) if limit else (None, None, None)),
+        *((roof.name, roof.share_pct, roof.less_arithmetic) if roof else (None, None, None)),
         result.verdict,
     ]
 

@@ -1,6 +1,6 @@
 """What one call does. These are part of the result file, so add fields and change none."""
 
-from typing import Literal
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -10,7 +10,8 @@ Shape = tuple[int, int, int]
 class Launch(Struct, kw_only=True):
     """`count` launches of one name and shape, with their total time. On the CPU it is one of torch's operators."""
 
-    kind: Literal["kernel", "memcpy", "memset", "operator"]
+    # kernel, memcpy, memset or operator.
+    kind: str
     name: str
     time_us: float
     count: int = 1
@@ -21,7 +22,7 @@ class Launch(Struct, kw_only=True):
     size_bytes: int | None = None
 
 
-class Step(Launch, kw_only=True):
+class TracedLaunch(Launch, kw_only=True):
     """One launch in its place. Times count from the start of the call on the host."""
 
     full_name: str
@@ -46,7 +47,7 @@ class HostEvent(Struct, frozen=True):
 
 
 class Trace(Struct, kw_only=True):
-    steps: list[Step]
+    steps: list[TracedLaunch]
     # The time in which at least one step ran.
     busy_us: float
     traced_host_us: float
@@ -79,7 +80,7 @@ class Counters(Struct, kw_only=True):
 
 
 class Energy(Struct, kw_only=True):
-    """Of the whole card, over calls made back to back."""
+    """Of the whole GPU, over calls made back to back."""
 
     per_call_j: float
     above_idle_j: float
@@ -102,3 +103,20 @@ class Profile(Struct, kw_only=True):
     energy: Energy | None = None
     # Why a part that was asked for is null, by its name: trace, host, ncu or energy.
     problems: dict[str, str] = {}
+
+
+def grouped(steps: Sequence[Launch]) -> list[Launch]:
+    """One entry for each name and shape, in the order of their first launches."""
+    groups: dict[tuple[object, ...], Launch] = {}
+    for step in steps:
+        fields = {name: getattr(step, name) for name in Launch.__struct_fields__ if name not in ("time_us", "count")}
+        group = groups.setdefault(tuple(fields.values()), Launch(**fields, time_us=0, count=0))
+        group.time_us, group.count = round(group.time_us + step.time_us, 3), group.count + step.count
+    return list(groups.values())
+
+
+def time_by_name(launches: Sequence[Launch]) -> dict[str, float]:
+    times: dict[str, float] = {}
+    for launch in launches:
+        times[launch.name] = times.get(launch.name, 0) + launch.time_us
+    return times

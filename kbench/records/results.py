@@ -1,58 +1,89 @@
-"""Findings that follow from a result's figures, and what a run's results add up to."""
+"""What results and their parts add up to."""
 
-import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
-from kbench.records.schema import Finding, Process, Result, Run, Telemetry
+import msgspec
 
-# These put correctness in doubt, and fail the run under --strict.
-DOUBTS = frozenset({"stale-cache", "output-dtype", "output-shape", "weak-op", "fails-tests"})
+from kbench.records.comparison import Row
+from kbench.records.schema import Accuracy, Job, Result, Run, Telemetry
+
+# These fail the run under --strict.
+CORRECTNESS_WARNINGS = frozenset({"stale-cache", "output-dtype", "output-shape", "weak-op", "fails-tests"})
 # These are about the op, whichever impl's result holds them.
-OF_THE_OP = frozenset({"weak-op", "derived-tolerance"})
+ABOUT_THE_OP = frozenset({"weak-op", "derived-tolerance"})
 
-# Set by an administrator or the display, these fix the clock rather than pull it down during a run.
-_STEADY_REASONS = {"application-clocks", "sync-boost", "display-clock"}
-_CLOCK_SAG = 0.03
-_PROCESS_DISAGREEMENT = 0.10
-
-
-def device_findings(telemetry: Telemetry | None, own_processes: int) -> list[Finding]:
-    if telemetry is None:
-        return []
-    findings = []
-    low, high = telemetry.sm_clock_min_mhz, telemetry.sm_clock_max_mhz
-    reasons = [reason for reason in telemetry.throttle_reasons or () if reason not in _STEADY_REASONS]
-    if reasons or (low and high and low < high * (1 - _CLOCK_SAG)):
-        clock = f"the SM clock ran at {low} to {high} MHz" if low and high else "the card lowered its clock"
-        cause = f" ({', '.join(reasons)})" if reasons else ""
-        findings.append(Finding("throttled", f"{clock}{cause}. All samples were kept; a cooler card may be faster."))
-    others = (telemetry.gpu_processes or 0) - own_processes
-    if others > 0:
-        who = "another process has" if others == 1 else f"{others} other processes have"
-        findings.append(Finding("gpu-shared", f"{who} the GPU open and may have slowed this. See nvidia-smi."))
-    return findings
-
-
-def process_findings(processes: Sequence[Process]) -> list[Finding]:
-    medians = [statistics.median(process.samples_us) for process in processes]
-    if max(medians) <= min(medians) * (1 + _PROCESS_DISAGREEMENT):
-        return []
-    message = (
-        f"its processes disagree by more than {_PROCESS_DISAGREEMENT:.0%}. The machine may be busy, or each process "
-        "may choose another algorithm. Run it again with more --processes."
-    )
-    return [Finding("noisy", message)]
+JobKey = tuple[str, str]
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
 def failed(result: Result) -> bool:
     return result.status not in ("pass", "skipped")
 
 
-def doubted(result: Result) -> bool:
-    return any(finding.code in DOUBTS for finding in result.findings)
+def has_warning(result: Result) -> bool:
+    return any(finding.code in CORRECTNESS_WARNINGS for finding in result.findings)
 
 
-def exit_code(run: Run) -> int:
-    if any(failed(result) or (run.settings.strict and doubted(result)) for result in run.results):
+def run_exit_code(run: Run) -> int:
+    if any(failed(result) or (run.settings.strict and has_warning(result)) for result in run.results):
         return 1
     return 0 if run.complete and any(result.status == "pass" for result in run.results) else 4
+
+
+def is_red(row: Row) -> bool:
+    """Whether the row makes a nightly run fail."""
+    return row.fails or row.verdict in ("slower", "incomparable")
+
+
+def job_key(record: Job | Result) -> JobKey:
+    return record.op, record.impl
+
+
+def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def narrowed(run: Run, ops: Iterable[str], impls: Iterable[str]) -> Run:
+    ops, impls = set(ops), set(impls)
+    results = [each for each in run.results if (not ops or each.op in ops) and (not impls or each.impl in impls)]
+    return msgspec.structs.replace(run, results=results)
+
+
+def worst_accuracy(parts: Sequence[Accuracy]) -> Accuracy:
+    return Accuracy(
+        sum(part.calls for part in parts),
+        _known(max, (part.max_abs_error for part in parts)),
+        _known(max, (part.max_rel_error for part in parts)),
+        _known(max, (part.tolerance_used_pct for part in parts)),
+    )
+
+
+def merge_telemetry(readings: Iterable[Telemetry | None]) -> Telemetry | None:
+    """The range of the SM clock, every throttle reason seen, and the worst of each other figure."""
+    parts = [reading for reading in readings if reading is not None]
+    if not parts:
+        return None
+    return Telemetry(
+        sm_clock_min_mhz=_known(min, (part.sm_clock_min_mhz for part in parts)),
+        sm_clock_max_mhz=_known(max, (part.sm_clock_max_mhz for part in parts)),
+        memory_clock_mhz=_known(min, (part.memory_clock_mhz for part in parts)),
+        temperature_c=_known(max, (part.temperature_c for part in parts)),
+        power_w=_known(max, (part.power_w for part in parts)),
+        throttle_reasons=_known(_union, (part.throttle_reasons for part in parts)),
+        memory_used_bytes=_known(max, (part.memory_used_bytes for part in parts)),
+        gpu_processes=_known(max, (part.gpu_processes for part in parts)),
+    )
+
+
+def _union(groups: list[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(sorted(set().union(*groups)))
+
+
+def _known(combine: Callable[[list[Any]], Any], values: Iterable[Any]) -> Any:
+    known = [value for value in values if value is not None]
+    return combine(known) if known else None

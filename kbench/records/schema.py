@@ -1,21 +1,24 @@
 """The result file. Stored runs must open in every later release: add fields with defaults, and change none."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct, field
 
 from kbench.records.profile import Launch, Profile
-from kbench.records.roofline import Bound, Limits
+from kbench.records.roofline import Roofline, RooflineShare
 
 SCHEMA = 1
 
 WORKING_TREE = "the working tree"
-# The runs that time a selection and do nothing else, and so follow each other.
+# A later release may store other kinds of run and other modes. Such a run opens, but is not compared.
+KINDS = ("run", "test", "profile", "compare", "nightly", "baseline")
+FORWARD = "fwd"
+BARELY_PCT = 2
+# The kinds that only time a selection, and so make up the history.
 TIMED_KINDS = ("run", "nightly")
 
 Case = dict[str, int | float | str]
-OpKind = Literal["own", "gpumode", "kernelbench"]
+Role = Literal["benchmark", "test"]
 RankingRule = Literal["last", "mean", "geom"]
 Status = Literal["pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped"]
 
@@ -28,8 +31,8 @@ class Finding(Struct, frozen=True):
 class Method(Struct, frozen=True):
     """How a time was taken. Times taken by different methods are different quantities."""
 
-    name: Literal["held", "leaderboard", "host"] = "held"
-    cache: Literal["cold", "warm"] = "cold"
+    name: str = "held"
+    cache: str = "cold"
     constant: tuple[str, ...] = ()
 
 
@@ -62,7 +65,7 @@ class Process(Struct):
     host_us: float | None = None
     discarded: int = 0
     tuning: dict[str, str] = {}
-    # On the CPU: the time of a fixed piece of work beside the samples, which shows how busy the host was.
+    # On the CPU: the time of the host load probe, a fixed piece of work that runs between the samples.
     pace_us: float | None = None
 
 
@@ -76,13 +79,14 @@ class Result(Struct, kw_only=True):
     mean_us: float | None = None
     spread_pct: float | None = None
     findings: list[Finding] = []
-    role: Literal["benchmark", "test"] = "benchmark"
+    role: Role = "benchmark"
     method: Method | None = None
+    mode: str = FORWARD
     op_hash: str | None = None
     impl_hash: str | None = None
     # Of the modules that it imported from the current folder.
     imports_hash: str | None = None
-    # A night's verdict, and how many of the processes, the last ones, measured it again.
+    # Its verdict in a nightly run, and how many of the processes, the last ones, measured it again.
     verdict: str | None = None
     remeasured: int = 0
     # Its index among the run's shards.
@@ -93,7 +97,7 @@ class Result(Struct, kw_only=True):
     work_bytes: int | None = None
     work_flops: int | None = None
     peak_memory_bytes: int | None = None
-    limit: Bound | None = None
+    limit: RooflineShare | None = None
     kernel_time_us: float | None = None
     kernels: list[Launch] | None = None
     # Why those two are null for a result that has a time.
@@ -112,7 +116,7 @@ class Result(Struct, kw_only=True):
 
 class Environment(Struct, frozen=True):
     device: str | None = None
-    device_type: Literal["cuda", "cpu"] | None = None
+    device_type: str | None = None
     uuid: str | None = None
     arch: str | None = None
     memory_bytes: int | None = None
@@ -128,6 +132,10 @@ class Environment(Struct, frozen=True):
     kbench: str | None = None
     git_commit: str | None = None
     git_dirty: bool | None = None
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.uuid is not None
 
 
 class Settings(Struct, frozen=True):
@@ -154,7 +162,7 @@ class Job(Struct):
     method: Method
     tests: list[Case] = []
     cases: list[Case] = []
-    # The path of a problem in another's format.
+    # The path of a GPU MODE or KernelBench problem.
     problem: str | None = None
 
     @property
@@ -166,7 +174,7 @@ class Job(Struct):
         return self.file == f"impls/{self.op}/{self.impl}.py"
 
 
-class Duel(Struct, frozen=True):
+class ImplPair(Struct, frozen=True):
     """Two impls of a live comparison, by their names among the run's results. A revision may lack one of them."""
 
     op: str
@@ -178,17 +186,17 @@ class Duel(Struct, frozen=True):
 
 
 class Shard(Struct):
-    """A share of a run's cases, measured on one card."""
+    """A share of a run's cases, measured on one GPU."""
 
     # What was asked for: cuda:1, or a Slurm job's id.
     place: str
     complete: bool = False
     environment: Environment | None = None
-    limits: Limits | None = None
+    limits: Roofline | None = None
     problem: str | None = None
 
 
-class Slurm(Struct, frozen=True):
+class SlurmOptions(Struct, frozen=True):
     shards: int = 4
     partition: str | None = None
     # As in --gres=gpu:h100:1, without the first word. "0" runs on the CPU.
@@ -196,7 +204,7 @@ class Slurm(Struct, frozen=True):
     minutes: int = 60
 
 
-class Night(Struct, kw_only=True):
+class Nightly(Struct, kw_only=True):
     suite: str
     # In percent, by op or op/impl. The one under "" is for all other rows.
     thresholds: dict[str, float] = {}
@@ -204,7 +212,7 @@ class Night(Struct, kw_only=True):
     everything: bool = False
     budget_s: float | None = None
     keep: int | None = None
-    # The runs that the baseline was made of, after this night.
+    # The runs that the baseline was made of, after this nightly run.
     baseline: list[str] = []
     # How many of its rows had no baseline, and became it.
     adopted: int = 0
@@ -212,14 +220,14 @@ class Night(Struct, kw_only=True):
     exit_code: int | None = None
     # Why it did not start, or did not end.
     problem: str | None = None
-    # What it was red for. The verdict has changed when this has.
+    # The rows that made it fail. --notify fires when this or the exit code changes.
     attention: list[str] = []
     # The verdict changed, and the command of --notify has not taken the news yet.
     unreported: bool = False
 
 
 class Pin(Struct):
-    """A move of the baseline. The run that holds it has copies of the rows."""
+    """A change of the baseline by `kbench baseline`. The run that holds it has copies of the rows."""
 
     action: Literal["set", "accept"]
     # The run that the rows are from.
@@ -228,7 +236,7 @@ class Pin(Struct):
 
 
 class Ranking(Struct, frozen=True):
-    """How a GPU MODE board makes one score of its benchmarks."""
+    """How a GPU MODE leaderboard makes one score of its benchmarks."""
 
     by: RankingRule
     cases: list[Case]
@@ -243,7 +251,7 @@ class Score(Struct, frozen=True):
     problem: str | None = None
 
 
-class Tally(Struct, frozen=True):
+class ProblemSetScore(Struct, frozen=True):
     """One folder of solutions on a folder of KernelBench problems."""
 
     impl: str
@@ -255,7 +263,7 @@ class Tally(Struct, frozen=True):
     correct_share: float
     # By p, the share of the problems that is solved more than p times as fast as by Model.
     fast_p: dict[str, float]
-    # Those that count for fast_1 by 2% or less, as a copy of Model often does.
+    # Those that count for fast_1 by BARELY_PCT or less, as a copy of Model often does.
     barely_faster: int = 0
 
 
@@ -270,24 +278,24 @@ class Run(Struct, kw_only=True):
     command: list[str] = []
     settings: Settings = field(default_factory=Settings)
     environment: Environment
-    limits: Limits | None = None
+    limits: Roofline | None = None
     baselines: dict[str, str] = {}
     # Ops for which every impl found was asked for, with their cases. An impl that is absent from these has gone.
     whole_ops: dict[str, list[Case]] = {}
     # A live comparison's A and B, as they were given.
     sides: tuple[str, str] | None = None
-    duels: list[Duel] = []
-    night: Night | None = None
+    duels: list[ImplPair] = []
+    night: Nightly | None = None
     pin: Pin | None = None
-    # How the work is spread, if it is: over these devices, or by Slurm.
+    # Of a sharded run: its devices, or what it asks of Slurm.
     devices: list[str] = []
-    slurm: Slurm | None = None
+    slurm: SlurmOptions | None = None
     shards: list[Shard] = []
     rankings: dict[str, Ranking] = {}
     scores: list[Score] = []
     # The problems of the KernelBench folders that were named, whether they have a solution or not.
     problem_set: list[str] = []
-    tallies: list[Tally] = []
+    tallies: list[ProblemSetScore] = []
     jobs: list[Job] = []
     results: list[Result]
 
@@ -301,54 +309,14 @@ def _brief(record: Struct, *names: str) -> str:
     return f"{type(record).__name__}({', '.join(shown)}, ...)"
 
 
-RowKey = tuple[str, str, frozenset[tuple[str, int | float | str]], Method | None]
+RowKey = tuple[str, str, frozenset[tuple[str, int | float | str]], Method | None, str]
 
 
 def row_key(result: Result) -> RowKey:
-    """What makes two results the same quantity, on one model of card."""
-    return result.op, result.impl, frozenset(result.case.items()), result.method
+    """What makes two results the same quantity, on one model of GPU."""
+    return result.op, result.impl, frozenset(result.case.items()), result.method, result.mode
 
 
 def environment_of(run: Run, result: Result) -> Environment:
     known = result.shard is not None and 0 <= result.shard < len(run.shards)
     return (run.shards[result.shard or 0].environment if known else None) or run.environment
-
-
-def case_text(case: Case) -> str:
-    """The case as `--case` takes it."""
-    return ",".join(f"{name}={value}" for name, value in case.items())
-
-
-def method_text(method: Method) -> str:
-    words = {"held": [], "leaderboard": ["leaderboard method"], "host": ["host clock"]}[method.name]
-    if method.name != "leaderboard":
-        words = [*words, f"{method.cache} cache"]
-    return ", ".join([*words, *(f"constant {name}" for name in method.constant)])
-
-
-def method_flags(method: Method) -> list[str]:
-    flags = ["--method", "leaderboard"] if method.name == "leaderboard" else []
-    flags += ["--cache", "warm"] if method.cache == "warm" else []
-    return flags + [word for name in method.constant for word in ("--constant", name)]
-
-
-def case_flags(cases: Iterable[Case]) -> list[str]:
-    return [word for case in cases if case for word in ("--case", case_text(case))]
-
-
-def run_label(run: Run) -> str:
-    return f"{run.id} ({run.tag})" if run.tag else run.id
-
-
-def commit_text(environment: Environment) -> str | None:
-    commit = environment.git_commit
-    return commit and commit[:8] + (" with changes" if environment.git_dirty else "")
-
-
-def is_revision(side: str) -> bool:
-    return side.startswith("git:")
-
-
-def names_an_impl(side: str) -> bool:
-    """The other kinds of side stand for a whole tree of impls."""
-    return not is_revision(side) and side != WORKING_TREE

@@ -1,22 +1,28 @@
-"""The results folder: save runs in it, and find them again."""
+"""The results folder: save runs in it, and load them."""
 
 import contextlib
+import os
 import secrets
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from kbench.errors import UserError, unknown
-from kbench.records.encode import run_csv, run_json
-from kbench.records.schema import SCHEMA, Environment, Night, Pin, Run
-from kbench.system.atomic import write_atomically
+from kbench.errors import UserError
+from kbench.records.encode import JSON_END, csv_line, json_end_with, run_csv, run_json, without_partial_result
+from kbench.records.schema import SCHEMA, Environment, Nightly, Pin, Run
+from kbench.system.atomic import replace_end_atomically, replace_end_in_place, write_atomically
 from kbench.text import as_utf8
 
 MAX_RUN_BYTES = 1 << 30
+
+# Replacing a file costs as much as the file is long. A run may spend this much on it for each row, and for each second
+# that the row took. So only the rows of a long run of quick cases are appended in place.
+_REPLACED_BYTES = 256 << 10
+_REPLACED_BYTES_PER_S = 1 << 20
 
 _OPENING = b'{\n "schema": %d,' % SCHEMA
 
@@ -37,7 +43,7 @@ class Entry(msgspec.Struct):
     complete: bool = False
     kind: str = "run"
     environment: Environment = Environment()
-    night: Night | None = None
+    night: Nightly | None = None
     pin: Pin | None = None
 
 
@@ -64,12 +70,43 @@ def check_writable(folder: Path) -> None:
         raise UserError(f"cannot write results to {folder}: {cause}. Choose another folder with --out.") from None
 
 
+def run_path(folder: Path, run: Run) -> Path:
+    return folder / f"{run.id}.json"
+
+
 def save(run: Run, path: Path) -> None:
-    try:
+    with _saving(path):
         write_atomically(path, run_json(run))
         write_atomically(path.with_suffix(".csv"), run_csv(run).encode())
+
+
+def save_last_result(run: Run, path: Path, elapsed_s: float) -> None:
+    """The files hold the run but for its last result, which took `elapsed_s` to measure."""
+    table, result = path.with_suffix(".csv"), run.results[-1]
+    with _saving(path):
+        if not (_ends_with(path, JSON_END) and _ends_with(table, b"\n")):
+            save(run, path)
+            return
+        in_place = path.stat().st_size > _REPLACED_BYTES + _REPLACED_BYTES_PER_S * elapsed_s
+        replace_end = replace_end_in_place if in_place else replace_end_atomically
+        replace_end(path, JSON_END, json_end_with(result))
+        replace_end(table, b"", csv_line(run, result).encode())
+
+
+@contextlib.contextmanager
+def _saving(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise UserError(f"cannot save {path}: {error.strerror}. What was saved before is intact.") from None
+
+
+def _ends_with(path: Path, end: bytes) -> bool:
+    """False before the first result, and for a file that someone has removed or rewritten since."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        file.seek(-len(end), os.SEEK_END)
+        return file.read() == end
+    return False
 
 
 def load(path: Path) -> Run:
@@ -103,69 +140,6 @@ def entries(folder: Path) -> Entries:
     return [(path, entry) for *_, path, entry in sorted(found, key=lambda row: row[:3], reverse=True)]
 
 
-def newest_first(folder: Path, warn: Callable[[str], None]) -> Iterator[tuple[Path, Run]]:
-    """A move of the baseline measured nothing, and is left out."""
-    for path in (path for path, entry in entries(folder) if not (entry and entry.pin)):
-        try:
-            yield path, load(path)
-        except UserError as error:
-            warn(f"Passing over {error}")
-
-
-def open_run(name: str, folder: Path, warn: Callable[[str], None]) -> tuple[Path, Run]:
-    """`latest` is the newest run that loads. Any other name but `baseline` is resolved by `find`."""
-    if name == "baseline" and not is_file(Path(name)):
-        from kbench.records.baseline import load_baselines
-
-        return folder, load_baselines(folder)[0].as_run()
-    if name == "latest" and not is_file(Path(name)) and (latest := next(newest_first(folder, warn), None)):
-        return latest
-    path = find(name, folder)
-    return path, load(path)
-
-
-def find(name: str, folder: Path) -> Path:
-    """Resolve a file, a tag, a run id or the start of one."""
-    path = Path(name)
-    if path.suffix.lower() == ".csv" and is_file(path):
-        if not is_file(path.with_suffix(".json")):
-            raise UserError(f"{path}: a CSV has no samples. The JSON of the same name is needed beside it.")
-        return path.with_suffix(".json")
-    if is_file(path):
-        return path
-    known = [(stored, entry) for stored, entry in entries(folder) if entry and name != "latest"]
-    for stored, entry in known:
-        if name in (entry.tag, entry.id):
-            return stored
-    if is_file(folder / f"{name}.json"):
-        return folder / f"{name}.json"
-    matches = {entry.id: stored for stored, entry in known if name and entry.id.startswith(name)}
-    if len(matches) == 1:
-        return next(iter(matches.values()))
-    if matches:
-        raise UserError(f"'{name}' starts the ids of {len(matches)} runs: {', '.join(list(matches)[:5])}")
-    if path.suffix.lower() in (".json", ".csv"):
-        raise UserError(f"{path}: no such file")
-    if not known:
-        raise UserError(f"no runs in {folder}. Make one with `kbench run`, or name another folder with --out.")
-    raise unknown("run", name, ["latest", *(entry.tag or entry.id for _, entry in known)])
-
-
-def is_file(path: Path) -> bool:
-    """Like Path.is_file, which raises for a name that is too long or a folder that may not be read."""
-    try:
-        return path.is_file()
-    except OSError:
-        return False
-
-
-def is_folder(path: Path) -> bool:
-    try:
-        return path.is_dir()
-    except OSError:
-        return False
-
-
 def _read(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_RUN_BYTES:
@@ -173,4 +147,4 @@ def _read(path: Path) -> bytes:
         data = path.read_bytes()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
-    return as_utf8(data)
+    return without_partial_result(as_utf8(data))

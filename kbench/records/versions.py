@@ -1,22 +1,13 @@
-"""The versions of each impl that a watch has measured, and how a new one stands against them."""
+"""The versions of each impl that a watch has measured, and how a new one compares with them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
-from kbench.engine.scores import ranked_time
 from kbench.records.comparison import Row
-from kbench.records.results import doubted, failed
-from kbench.records.schema import Case, Job, Result, Run, case_text
-from kbench.workflows.compare.verdicts import Terms, compare_stored
-
-JobKey = tuple[str, str]
-
-
-def job_key(record: Job | Result) -> JobKey:
-    return record.op, record.impl
+from kbench.records.labels import case_text
+from kbench.records.results import failed, has_warning
+from kbench.records.schema import Case, Job, Result, Run
 
 
 @dataclass(frozen=True)
@@ -27,26 +18,24 @@ class Version:
     run: Run
     copy: Path
     log: Path | None
-    # Its results that have a time, by case.
-    timed: dict[str, Result]
+    # The figure that a run's table shows, by the text of each case that has one.
+    times_us: dict[str, float]
 
     @property
     def job(self) -> Job:
         return self.run.jobs[0]
 
     @property
-    def sound(self) -> bool:
-        """Whether it can be the best. A case that is too large says nothing against the others."""
+    def can_be_best(self) -> bool:
+        """A case that is too large says nothing against the others."""
         return not any(
             (failed(each) and (each.role == "test" or each.status not in ("oom", "timeout")))
-            or (self.run.settings.strict and doubted(each))
+            or (self.run.settings.strict and has_warning(each))
             for each in self.run.results
         )
 
     def time_us(self, case: Case) -> float | None:
-        """The figure that a run's table shows."""
-        result = self.timed.get(case_text(case))
-        return ranked_time(result) if result else None
+        return self.times_us.get(case_text(case))
 
 
 @dataclass(frozen=True)
@@ -56,46 +45,29 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Standing:
+class RowChanges:
+    """One result against the last version that passed its case, and against the best."""
+
     result: Result
     last: Change | None
     best: Change | None
 
 
-def new_version(number: int, run: Run, job: Job, copy: Path, log: Path | None) -> Version:
-    results = [result for result in run.results if job_key(result) == job_key(job)]
-    timed = {case_text(result.case): result for result in results if result.time_us}
-    return Version(number, msgspec.structs.replace(run, jobs=[job], results=results), copy, log, timed)
+@dataclass(frozen=True)
+class VersionReport:
+    version: Version
+    # The same impl's versions, oldest first.
+    earlier: list[Version]
+    # The latest version of the op's baseline.
+    baseline: Version | None
+    rows: list[RowChanges]
 
 
-def comparable(versions: Sequence[Version], job: Job) -> list[Version]:
+def same_definition(versions: Sequence[Version], job: Job) -> list[Version]:
     """Times under another definition of the op are another quantity."""
     return [version for version in versions if version.job.op_hash == job.op_hash]
 
 
 def best_on(versions: Sequence[Version], case: Case) -> Version | None:
-    rivals = (version for version in versions if version.time_us(case) and version.sound)
+    rivals = (version for version in versions if version.time_us(case) and version.can_be_best)
     return min(rivals, key=lambda version: version.time_us(case) or 0, default=None)
-
-
-def standings(version: Version, earlier: Sequence[Version]) -> list[Standing]:
-    """For each of its results. `earlier` is the same impl's versions, oldest first."""
-    earlier = comparable(earlier, version.job)
-    rows: dict[int, dict[str, Row]] = {}
-
-    def change(other: Version | None, result: Result) -> Change | None:
-        if other is None or not result.time_us:
-            return None
-        if other.number not in rows:
-            # The whole table at once, since its rows share one allowance for false alarms.
-            compared = compare_stored(other.run, version.run, Terms()).rows
-            rows[other.number] = {case_text(row.case): row for row in compared if row.role == "benchmark"}
-        return Change(other, rows[other.number][case_text(result.case)])
-
-    found = []
-    for result in version.run.results:
-        passing = [other for other in earlier if other.time_us(result.case)]
-        # A version that is wrong on another case is a yardstick only while there is no better one.
-        last = next(reversed([other for other in passing if other.sound] or passing), None)
-        found.append(Standing(result, change(last, result), change(best_on(passing, result.case), result)))
-    return found

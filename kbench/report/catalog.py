@@ -1,25 +1,25 @@
 """Ops, impls and suites as text."""
 
-from collections.abc import Mapping, Sequence
-
-import msgspec
+from collections.abc import Sequence
 
 from kbench.problems.cases import Param
-from kbench.problems.files import shown
 from kbench.problems.impls import Impl
 from kbench.problems.op import Op
-from kbench.records.schema import case_text
+from kbench.records.encode import indented_json
+from kbench.records.labels import case_text
 from kbench.report.layout import aligned, described, paragraph
+from kbench.selection.catalog import Catalog
+from kbench.system.paths import shown
 
-Impls = Mapping[str, Sequence[Impl]]
 
-
-def catalog_text(ops: Sequence[Op], impls: Impls, suites: Mapping[str, str], width: int) -> str:
+def catalog_text(catalog: Catalog, width: int) -> str:
     def about(op: Op) -> str:
-        return f"{op.description}\nimpls: {', '.join(impl.name for impl in impls[op.name]) or 'none'}".strip()
+        return f"{op.description}\nimpls: {', '.join(impl.name for impl in catalog.impls[op.name]) or 'none'}".strip()
 
-    lines = ["Ops", *described([(op.name, about(op)) for op in ops], width), "", "Suites"]
-    return "\n".join([*lines, *described(list(suites.items()), width), "", "`kbench list OP` shows an op's cases."])
+    lines = ["Ops", *described([(op.name, about(op)) for op in catalog.ops], width), "", "Suites"]
+    return "\n".join(
+        [*lines, *described(list(catalog.suites.items()), width), "", "`kbench list OP` shows an op's cases."]
+    )
 
 
 def op_text(op: Op, impls: Sequence[Impl], width: int) -> str:
@@ -28,11 +28,11 @@ def op_text(op: Op, impls: Sequence[Impl], width: int) -> str:
         return f"{impl.summary} ({', '.join(remarks)})".strip() if remarks else impl.summary
 
     lines = paragraph(f"{op.name}: {op.description}".removesuffix(": "), width)
-    if op.kind == "own":
+    if not op.format.foreign:
         inputs = ", ".join(f"{name} (constant)" if name in op.constant else name for name in op.inputs)
         lines += paragraph(f"custom_kernel gets {inputs}, and then the op's output buffers if it has any.", width)
     lines += ["", "Impls", *described([(impl.name, about(impl)) for impl in impls], width)]
-    if op.kind == "own" and op.params:
+    if not op.format.foreign and op.params:
         lines += ["", "Parameters", *described([(name, _range(param)) for name, param in op.params.items()], width)]
     for title, cases in (("Benchmark cases", op.benchmark), ("CPU cases", op.cpu), ("Test cases", op.test)):
         rows = [[f"  {'-' if cases is op.test else index}", case_text(case)] for index, case in enumerate(cases)]
@@ -40,17 +40,17 @@ def op_text(op: Op, impls: Sequence[Impl], width: int) -> str:
     return "\n".join(lines)
 
 
-def catalog_json(ops: Sequence[Op], impls: Impls, suites: Mapping[str, str]) -> str:
+def catalog_json(catalog: Catalog) -> str:
     def entry(op: Op) -> dict[str, object]:
         fields = ("name", "description", "inputs", "baseline", "params", "benchmark", "cpu", "test")
-        listed = [{"name": impl.name, "file": shown(impl.path), "needs": impl.needs} for impl in impls[op.name]]
+        listed = [{"name": impl.name, "file": shown(impl.path), "needs": impl.needs} for impl in catalog.impls[op.name]]
         return {**{name: getattr(op, name) for name in fields}, "impls": listed}
 
     document = {
-        "ops": list(map(entry, ops)),
-        "suites": [{"name": name, "description": suites[name]} for name in suites],
+        "ops": list(map(entry, catalog.ops)),
+        "suites": [{"name": name, "description": text} for name, text in catalog.suites.items()],
     }
-    return msgspec.json.format(msgspec.json.encode(document)).decode()
+    return indented_json(document, 2)
 
 
 def _range(param: Param) -> str:

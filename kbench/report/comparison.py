@@ -1,4 +1,4 @@
-"""A comparison as terminal text, Markdown, CSV or JSON."""
+"""A comparison as terminal text, Markdown or CSV."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,9 +6,8 @@ import msgspec
 
 from kbench.records.comparison import Comparison, Row
 from kbench.records.encode import csv_text
-from kbench.records.schema import case_text
+from kbench.records.labels import case_label, case_text
 from kbench.report.layout import aligned, markdown_block, markdown_table, markdown_text, paragraph
-from kbench.report.tables import case_label
 from kbench.report.terminal import BOLD, DIM, GREEN, RED, styled
 from kbench.text import printable
 from kbench.units import time_text
@@ -52,11 +51,7 @@ def comparison_csv(comparison: Comparison) -> str:
         values = {**msgspec.structs.asdict(row), "case": case_text(row.case), "notes": "; ".join(row.notes)}
         return list(values.values())
 
-    return csv_text(Row.__struct_fields__, map(cells, comparison.rows))
-
-
-def comparison_json(comparison: Comparison) -> str:
-    return msgspec.json.format(msgspec.json.encode(comparison), indent=1).decode()
+    return csv_text([Row.__struct_fields__, *map(cells, comparison.rows)])
 
 
 def rows_grid(
@@ -123,6 +118,6 @@ def _summary(comparison: Comparison) -> str:
 def _commands(comparison: Comparison) -> list[tuple[str, list[str]]]:
     groups = [
         ("To reproduce the failures:", [row.reproduce for row in comparison.rows]),
-        ("To settle the inconclusive rows:", [row.settle for row in comparison.rows]),
+        ("To decide the inconclusive rows:", [row.settle for row in comparison.rows]),
     ]
     return [(title, list(dict.fromkeys(filter(None, commands)))) for title, commands in groups if any(commands)]

@@ -2,7 +2,7 @@
 
 from kbench.records.schema import Run
 from kbench.report.layout import markdown_block, markdown_table, markdown_text
-from kbench.report.tables import Note, provenance, summary, tables
+from kbench.report.tables import Note, provenance, run_summary, tables
 
 
 def run_markdown(run: Run) -> str:
@@ -14,7 +14,7 @@ def run_markdown(run: Run) -> str:
         lines += [markdown_text(table.legend), ""] if table.legend else []
         for note in table.notes:
             lines += note_markdown(note)
-    return "\n".join([*lines, markdown_text(f"{summary(run)} {provenance(run)}")])
+    return "\n".join([*lines, markdown_text(f"{run_summary(run)} {provenance(run)}")])
 
 
 def note_markdown(note: Note) -> list[str]:

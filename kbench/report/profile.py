@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
-from kbench.records.profile import Counters, Launch, Profile, Step
-from kbench.records.schema import Method, Result, Run, case_text, method_text
+from kbench.records.labels import case_text
+from kbench.records.profile import Counters, Launch, Profile, TracedLaunch, grouped
+from kbench.records.results import group_by
+from kbench.records.schema import Method, Result, Run
 from kbench.report.layout import aligned, paragraph, side_by_side
-from kbench.report.tables import Note, limit_text, notes, summary
+from kbench.report.tables import Note, notes, roofline_text, run_summary
 from kbench.report.terminal import BOLD, DIM, note_lines, styled
 from kbench.text import printable
+from kbench.timing.methods import method_text
 from kbench.units import energy_text, figure, percent_text, shape_text, size_text, time_text
-from kbench.worker.profiling.trace import grouped
 
 # A longer list is folded by name and shape. The JSON and the timeline keep every launch.
 MAX_STEPS = 40
@@ -20,7 +22,7 @@ _PROBLEMS = {"trace": "No trace", "host": "No host time", "ncu": "No counters", 
 def profile_text(run: Run, width: int = 80, *, colour: bool = False) -> str:
     lines = []
     for (op, case), results in by_case(run).items():
-        method = method_text(results[0].method or Method())
+        method = method_text(results[0].method or Method(), results[0].mode)
         title = f"{op} {case} on {run.environment.device or 'an unknown device'} ({method})"
         lines += [*(styled(line, BOLD, colour) for line in paragraph(title, width)), ""]
         profiled = [(result, result.profile) for result in results if result.profile]
@@ -31,14 +33,11 @@ def profile_text(run: Run, width: int = 80, *, colour: bool = False) -> str:
             lines += [*side_by_side(_figures(profiled), width), ""]
         remarks = [*_problems(results), *notes(results, timed=True, one_case=True)]
         lines += [line for note in remarks for line in note_lines(note, width, colour)] + [""] * bool(remarks)
-    return "\n".join([*lines, *paragraph(summary(run), width)])
+    return "\n".join([*lines, *paragraph(run_summary(run), width)])
 
 
 def by_case(run: Run) -> dict[tuple[str, str], list[Result]]:
-    groups: dict[tuple[str, str], list[Result]] = {}
-    for result in run.results:
-        groups.setdefault((result.op, case_text(result.case)), []).append(result)
-    return groups
+    return group_by(run.results, lambda result: (result.op, case_text(result.case)))
 
 
 def _launches(result: Result, profile: Profile, colour: bool) -> list[str]:
@@ -55,7 +54,7 @@ def _launches(result: Result, profile: Profile, colour: bool) -> list[str]:
     header = ["count" if folded else "gap", "time", "share", "grid", "block", "regs", "shared", last]
     rows = [
         [
-            (time_text(each.gap_us) if index else "") if isinstance(each, Step) else str(each.count),
+            (time_text(each.gap_us) if index else "") if isinstance(each, TracedLaunch) else str(each.count),
             time_text(each.time_us),
             percent_text(100 * each.time_us / total_us),
             shape_text(each.grid),
@@ -104,15 +103,15 @@ def _figures(profiled: Sequence[tuple[Result, Profile]]) -> list[list[str]]:
 
 
 def _call_figures(result: Result, profile: Profile) -> dict[str, str]:
-    trace, limit, on_gpu = profile.trace, result.limit, result.kernels is not None
+    trace, roof, on_gpu = profile.trace, result.limit, result.kernels is not None
     figures = {"time": time_text(result.time_us)}
     if trace:
         figures["in kernels" if on_gpu else "in operators, traced"] = time_text(trace.busy_us)
         idle_us = sum(step.gap_us for step in trace.steps) if on_gpu else 0
         figures["idle between them"] = time_text(idle_us or None)
         figures["launches" if on_gpu else "operators"] = str(len(trace.steps))
-    figures["share of limit"] = limit_text(result)
-    figures["arithmetic"] = "less than declared" if limit and limit.less_arithmetic else "-"
+    figures["share of roofline"] = roofline_text(result)
+    figures["arithmetic"] = "less than declared" if roof and roof.less_arithmetic else "-"
     figures["host time"] = time_text(profile.host_us)
     if trace:
         figures["synchronisations"] = str(len(trace.syncs)) if on_gpu else "-"

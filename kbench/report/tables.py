@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kbench.engine.scores import ranked_time
-from kbench.records.results import OF_THE_OP, doubted, failed
-from kbench.records.schema import Case, Method, Result, Run, case_text, commit_text, method_text, run_label
-from kbench.report.scores import score_text, tally_text
+from kbench.records.labels import case_label, case_text, commit_text, run_label
+from kbench.records.results import ABOUT_THE_OP, failed, group_by, has_warning
+from kbench.records.schema import Method, Result, Run
+from kbench.report.scores import problem_set_text, score_text
 from kbench.text import counted
+from kbench.timing.methods import method_text, ranked_time, statistic
 from kbench.units import error_text, figure, percent_text, size_text, time_text
 
 _STATUS_ORDER = ("pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped")
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     case: str
     fastest: bool
     cells: list[str]
@@ -32,26 +33,27 @@ class Note:
 class Table:
     title: str
     header: list[str]
-    rows: list[Row]
+    rows: list[TableRow]
     legend: str
     notes: list[Note]
 
 
 def tables(run: Run) -> list[Table]:
-    by_op: dict[str, list[Result]] = {}
-    for result in run.results:
-        by_op.setdefault(result.op, []).append(result)
-    found = [_table(run, op, results) for op, results in by_op.items() if op not in run.problem_set]
-    in_set = {op: _table(run, op, results) for op, results in by_op.items() if op in run.problem_set}
-    return [*found, *([_set_table(run, in_set)] if in_set else [])]
+    """Times by different methods or modes never share a table."""
+    found = []
+    for results in group_by(run.results, lambda result: (result.mode, result.method and result.method.name)).values():
+        by_op = group_by(results, lambda result: result.op)
+        found += [_table(run, op, own) for op, own in by_op.items() if op not in run.problem_set]
+        if in_set := {op: _table(run, op, own) for op, own in by_op.items() if op in run.problem_set}:
+            found.append(_set_table(run, in_set))
+    return found
 
 
-def summary(run: Run) -> str:
+def run_summary(run: Run) -> str:
     counts = [(sum(result.status == status for result in run.results), status) for status in _STATUS_ORDER]
     text = ", ".join(f"{count} {status}" for count, status in counts if count) or "No results"
-    doubts = sum(map(doubted, run.results))
-    if doubts:
-        text += f"; {doubts} in doubt" + (" (fails --strict)" if run.settings.strict else "")
+    if warned := sum(map(has_warning, run.results)):
+        text += f"; {warned} with a correctness warning" + (" (fails --strict)" if run.settings.strict else "")
     if run.complete and not any(result.status == "pass" or failed(result) for result in run.results):
         text += ": nothing was measured"
     return f"{text}. Seed {run.settings.seed}." + ("" if run.complete else " The run is incomplete.")
@@ -66,13 +68,10 @@ def provenance(run: Run) -> str:
     return f"Run {run_label(run)}{': ' if parts else ''}{', '.join(parts)}."
 
 
-def case_label(case: Case, role: str, *, terse: bool = False) -> str:
-    text = ",".join(map(str, case.values())) if terse else case_text(case)
-    return text + (" (test)" if role == "test" else "")
-
-
-def limit_text(result: Result) -> str:
-    return f"{percent_text(result.limit.share_pct)} {result.limit.name}" if result.limit else "-"
+def roofline_text(result: Result) -> str:
+    """An algorithm that does less arithmetic than the op declares has a roofline of its own, which is not known."""
+    roof = result.limit
+    return f"{percent_text(roof.share_pct)} {roof.name}" if roof and not roof.less_arithmetic else "-"
 
 
 def _set_table(run: Run, problems: dict[str, Table]) -> Table:
@@ -82,46 +81,47 @@ def _set_table(run: Run, problems: dict[str, Table]) -> Table:
     for op, table in problems.items():
         for row in table.rows:
             cells = dict(zip(table.header, row.cells, strict=True))
-            rows.append(Row(op, row.fastest, [cells.get(column, "-") for column in widest.header]))
+            rows.append(TableRow(op, row.fastest, [cells.get(column, "-") for column in widest.header]))
         remarks += [
             note if note.title.startswith(op) else replace(note, title=f"{op} {note.title}") for note in table.notes
         ]
-    remarks += [Note(tally.impl, tally_text(tally)) for tally in run.tallies]
-    title = counted(len(problems), "KernelBench problem") + widest.title.removeprefix(widest_op)
+    remarks += [Note(tally.impl, problem_set_text(tally)) for tally in run.tallies]
+    title = counted(len(problems), "problem") + widest.title.removeprefix(widest_op)
     return Table(title, widest.header, rows, widest.legend, remarks)
 
 
 def _table(run: Run, op: str, results: list[Result]) -> Table:
     method = next((result.method for result in results if result.method), Method())
-    timed, board = run.kind != "test", method.name == "leaderboard"
+    timed = run.kind != "test"
     baseline = run.baselines.get(op, "torch")
-    by_case: dict[str, list[Result]] = {}
-    for result in sorted(results, key=lambda result: result.role != "test"):
-        by_case.setdefault(case_label(result.case, result.role if timed else ""), []).append(result)
+    tests_first = sorted(results, key=lambda result: result.role != "test")
+    by_case = group_by(tests_first, lambda result: case_label(result.case, result.role if timed else ""))
 
     in_flops = any(result.work_flops for result in results)
-    header = ["impl", "status", "mean" if board else "median", "spread", "speedup", "TFLOP/s" if in_flops else "GB/s"]
-    header += ["limit", "error", "memory"] if timed else ["error", "of limit", "calls"]
+    header = ["impl", "status", statistic(method), "spread", "speedup", "TFLOP/s" if in_flops else "GB/s"]
+    header += ["roofline", "max err", "memory"] if timed else ["max err", "of tolerance", "calls"]
     rows = []
     for label, group in by_case.items():
         base = next((ranked_time(result) for result in group if result.impl == baseline), None)
         rivals = [each for each in group if ranked_time(each) and all(f.code != "fails-tests" for f in each.findings)]
         best = min(rivals, key=lambda result: ranked_time(result) or 0, default=None)
-        rows += [Row(label, each is best, _cells(each, ranked_time(each), base, timed=timed)) for each in group]
+        rows += [TableRow(label, each is best, _cells(each, ranked_time(each), base, timed=timed)) for each in group]
     # A column with no figure in it says nothing.
     kept = [index for index in range(len(header)) if index < 2 or any(row.cells[index] != "-" for row in rows)]
     header = [header[index] for index in kept]
-    rows = [Row(row.case, row.fastest, [row.cells[index] for index in kept]) for row in rows]
+    rows = [TableRow(row.case, row.fastest, [row.cells[index] for index in kept]) for row in rows]
     legend = [
         ("* fastest", any(row.fastest for row in rows)),
         (f"speedup over {baseline}", "speedup" in header),
         ("TFLOP/s counts the op's nominal work", "TFLOP/s" in header),
         ("one in brackets does less arithmetic than that", any(r.limit and r.limit.less_arithmetic for r in results)),
-        ("limit is the share reached of what this card does at best with that much work", "limit" in header),
-        ("error is the largest, over the reference's rms", "error" in header),
-        ("of limit is the share of the tolerance that was used", "of limit" in header),
+        ("roofline is the share reached of what this GPU does at best with that much work", "roofline" in header),
+        ("max err is relative to the reference's rms", "max err" in header),
+        ("of tolerance is the share of the allowed error that was used", "of tolerance" in header),
     ]
-    title = f"{op} on {run.environment.device or 'an unknown device'}" + (f" ({method_text(method)})" if timed else "")
+    title = f"{op} on {run.environment.device or 'an unknown device'}" + (
+        f" ({method_text(method, results[0].mode)})" if timed else ""
+    )
     remarks = notes(results, timed)
     remarks += [Note(f"{score.impl}: score", score_text(score, run)) for score in run.scores if score.op == op]
     return Table(title, header, rows, "; ".join(text for text, wanted in legend if wanted), remarks)
@@ -143,7 +143,7 @@ def _cells(result: Result, time_us: float | None, base_us: float | None, *, time
     ]
     error = error_text(accuracy.max_rel_error if accuracy else None)
     if timed:
-        return [*cells, limit_text(result), error, size_text(result.peak_memory_bytes)]
+        return [*cells, roofline_text(result), error, size_text(result.peak_memory_bytes)]
     used = accuracy.tolerance_used_pct if accuracy else None
     calls = str(accuracy.calls) if accuracy and result.status == "pass" else "-"
     return [*cells, error, "-" if used is None else f"{figure(used)}%" if used < 1e4 else ">9999%", calls]
@@ -166,7 +166,7 @@ def notes(results: Sequence[Result], timed: bool, *, one_case: bool = False) -> 
         if result.status != "pass":
             others.setdefault((result.impl, result.status, result.message or ""), []).append(result)
         for finding in result.findings:
-            subject = result.op if finding.code in OF_THE_OP else result.impl
+            subject = result.op if finding.code in ABOUT_THE_OP else result.impl
             findings.setdefault((subject, finding.code), []).append((result, finding.message))
 
     failures: list[Note] = []

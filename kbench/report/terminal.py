@@ -2,7 +2,7 @@
 
 from kbench.records.schema import Run
 from kbench.report.layout import aligned, fitted, paragraph
-from kbench.report.tables import Note, Table, summary, tables
+from kbench.report.tables import Note, Table, run_summary, tables
 from kbench.text import printable
 
 BOLD, RED, GREEN, DIM = "1", "31", "32", "2"
@@ -22,7 +22,7 @@ def run_text(run: Run, width: int = 80, *, colour: bool = False) -> str:
         for note in table.notes:
             lines += note_lines(note, width, colour)
         lines += [""] if table.notes else []
-    return "\n".join([*lines, *paragraph(summary(run), width)])
+    return "\n".join([*lines, *paragraph(run_summary(run), width)])
 
 
 def note_lines(note: Note, width: int, colour: bool) -> list[str]:

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
+from kbench.records.labels import case_text
 from kbench.records.profile import Trace
-from kbench.records.schema import Run, case_text
+from kbench.records.schema import Run
 
 # Below the numbers of the GPU's streams.
 _HOST, _OTHER_THREADS, _FIRST_STREAM = 1, 2, 10

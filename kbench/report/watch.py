@@ -3,30 +3,28 @@
 import textwrap
 from collections.abc import Sequence
 
-from kbench.problems.files import shown
+from kbench.records.labels import case_label, case_text
 from kbench.records.results import failed
-from kbench.records.schema import case_text
-from kbench.records.versions import Change, Standing, Version, best_on, comparable, standings
+from kbench.records.versions import Change, RowChanges, Version, VersionReport, best_on, same_definition
 from kbench.report.comparison import signed
 from kbench.report.layout import aligned
-from kbench.report.tables import Note, case_label, limit_text, notes
+from kbench.report.tables import Note, notes, roofline_text
 from kbench.report.terminal import BOLD, DIM, GREEN, RED, note_lines, styled
+from kbench.system.paths import shown
 from kbench.text import counted, printable
+from kbench.timing.methods import statistic
 from kbench.units import figure, time_text
 
 _ALIGNMENT = "lrllrr"
 _STYLES = {"slower": RED, "faster": GREEN}
 
 
-def version_text(
-    version: Version, earlier: Sequence[Version], baseline: Version | None, width: int, *, colour: bool
-) -> str:
-    """`earlier` is the same impl's versions, and `baseline` the latest of the op's baseline."""
+def version_text(report: VersionReport, width: int, *, colour: bool) -> str:
+    version, earlier, table = report.version, report.earlier, report.rows
     job, results = version.job, version.run.results
-    table = standings(version, earlier)
     title = f"v{version.number} {job.op} {job.impl}: {', '.join(_remarks(version, earlier, table))}"
     lines = [styled(printable(title), RED if any(map(failed, results)) else BOLD, colour)]
-    lines += _grid(version, table, baseline, width, colour) if version.timed else []
+    lines += _grid(version, table, report.baseline, width, colour) if version.times_us else []
     # A finding is spelt out when it appears, and only named while it stays.
     known = {note.title for note in notes(earlier[-1].run.results, timed=True)} if earlier else set()
     for index, note in enumerate(notes(results, timed=True)):
@@ -46,7 +44,7 @@ def version_text(
 def best_text(versions: Sequence[Version]) -> list[str]:
     """Of one impl: where the copy of each case's best version is."""
     job = versions[-1].job
-    rivals = comparable(versions, job)
+    rivals = same_definition(versions, job)
     winners = [best for case in job.cases if (best := best_on(rivals, case))]
     lines = []
     for best in {winner.number: winner for winner in winners}.values():
@@ -57,13 +55,13 @@ def best_text(versions: Sequence[Version]) -> list[str]:
     return list(map(printable, lines))
 
 
-def _remarks(version: Version, earlier: Sequence[Version], table: Sequence[Standing]) -> list[str]:
+def _remarks(version: Version, earlier: Sequence[Version], table: Sequence[RowChanges]) -> list[str]:
     results, job = version.run.results, version.job
     remarks: list[str] = list(dict.fromkeys(result.status for result in results if failed(result)))
-    remarks = remarks or ["pass" if version.timed else "skipped"]
-    if earlier and not comparable(earlier, job):
+    remarks = remarks or ["pass" if version.times_us else "skipped"]
+    if earlier and not same_definition(earlier, job):
         return [*remarks, "under a new definition of the op"]
-    wins = sum(each.best is not None and each.best.row.verdict == "faster" for each in table) * version.sound
+    wins = sum(each.best is not None and each.best.row.verdict == "faster" for each in table) * version.can_be_best
     if twin := next((other for other in earlier if other.job.impl_hash == job.impl_hash), None):
         remarks.append(f"same source as v{twin.number}")
     elif wins:
@@ -71,10 +69,11 @@ def _remarks(version: Version, earlier: Sequence[Version], table: Sequence[Stand
     return remarks
 
 
-def _grid(version: Version, table: Sequence[Standing], baseline: Version | None, width: int, colour: bool) -> list[str]:
-    board = version.job.method.name == "leaderboard"
-    rival = baseline if baseline and baseline is not version and comparable([baseline], version.job) else None
-    header = ["mean" if board else "median", "against the last", "against the best", "speedup", "limit"]
+def _grid(
+    version: Version, table: Sequence[RowChanges], baseline: Version | None, width: int, colour: bool
+) -> list[str]:
+    rival = baseline if baseline and baseline is not version and same_definition([baseline], version.job) else None
+    header = [statistic(version.job.method), "against the last", "against the best", "speedup", "roofline"]
     figures = []
     for each in table:
         result = each.result
@@ -82,7 +81,7 @@ def _grid(version: Version, table: Sequence[Standing], baseline: Version | None,
         base_us = rival and rival.time_us(result.case)
         speedup = f"{figure(base_us / time_us)}x" if base_us and time_us else "-"
         outcome = time_text(time_us) if time_us else result.status
-        figures.append([outcome, _change_text(each.last), _change_text(each.best), speedup, limit_text(result)])
+        figures.append([outcome, _change_text(each.last), _change_text(each.best), speedup, roofline_text(result)])
     kept = [index for index in range(len(header)) if any(row[index] != "-" for row in figures)]
 
     def lines(columns: Sequence[int], *, terse: bool) -> list[str]:

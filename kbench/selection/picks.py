@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from kbench.errors import UserError
 from kbench.problems.cases import parse_assignments
+from kbench.problems.formats import load_op
 from kbench.problems.impls import Impl
-from kbench.problems.native.find import load_op, op_files
+from kbench.problems.native.find import op_files
 from kbench.problems.op import Op
 from kbench.records.schema import Case
 
@@ -23,7 +24,7 @@ class Selection:
     picks: list[Pick]
     # No impl was named, so these are all that were found.
     whole: bool = False
-    # One of a folder of KernelBench problems. Its impls are named for their folders of solutions.
+    # One of a folder of problems. Its impls are named for their folders of solutions.
     in_set: bool = False
 
 
@@ -44,7 +45,7 @@ def cases_named(ops: Iterable[str], specs: Sequence[str], *, on_gpu: bool) -> di
     return {each.op.name: resolve_picks(each, on_gpu=on_gpu) for each in chosen}
 
 
-def with_cases(chosen: list[Selection], specs: Sequence[str]) -> list[Selection]:
+def with_cases(chosen: list[Selection], specs: Sequence[str], origin: str = "--case") -> list[Selection]:
     """Each spec goes to the ops that have its parameters."""
     picks: list[list[Pick]] = [[] for _ in chosen]
     for spec in specs:
@@ -57,7 +58,7 @@ def with_cases(chosen: list[Selection], specs: Sequence[str]) -> list[Selection]
                 try:
                     own.append(parse_pick(selection.op, spec))
                 except UserError as error:
-                    raise UserError(f"--case '{spec}' for {selection.op.name}: {error}") from None
+                    raise UserError(f"{origin} '{spec}' for {selection.op.name}: {error}") from None
     return [replace(selection, picks=own) for selection, own in zip(chosen, picks, strict=True) if own]
 
 
@@ -69,6 +70,6 @@ def parse_pick(op: Op, spec: str) -> Pick:
         return int(spec)
     given = parse_assignments(spec)
     if "seed" not in op.params:
-        # The board's case lines end in a seed. Here every call has its own, drawn from --seed.
+        # GPU MODE's case lines end in a seed. Here every call has its own, drawn from --seed.
         given.pop("seed", None)
     return op.case(given)

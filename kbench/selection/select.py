@@ -1,32 +1,40 @@
 """Turn a command's targets, `--impl` and `--case` into ops, impls and cases."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
-from kbench.problems.files import shown, typed_path
 from kbench.problems.impls import Impl, load_impl
-from kbench.problems.kernelbench.find import solutions_in
 from kbench.problems.op import Op
-from kbench.records.store import is_folder
 from kbench.selection.picks import Selection, with_cases
-from kbench.selection.targets import find_impl, impl_at, is_path, op_of_file, targeted, with_model
+from kbench.selection.sweep import swept_specs
+from kbench.selection.targets import find_impl, impl_at, is_path, op_of_file, selections_for, with_baseline
+from kbench.system.paths import is_folder, shown, typed_path
 from kbench.text import encodable
 
 
-def select(targets: Sequence[str], impls: Sequence[str], specs: Sequence[str]) -> list[Selection]:
+@dataclass(frozen=True)
+class Query:
+    """What to run, as the user wrote it."""
+
+    targets: Sequence[str] = ()
+    impls: Sequence[str] = ()
+    cases: Sequence[str] = ()
+    sweeps: Sequence[str] = ()
+
+
+def select(query: Query) -> list[Selection]:
+    specs = swept_specs(query.cases, query.sweeps) if query.sweeps else query.cases
     if len(specs) > MAX_CASES:
         raise UserError(f"{len(specs):,} cases were given, and the limit is {MAX_CASES:,}")
-    chosen = [selection for target in targets for selection in targeted(target)]
+    chosen = [selection for target in query.targets for selection in selections_for(target)]
     _require_own_names(chosen)
-    if impls and any(each.in_set for each in chosen):
-        chosen = _with_solutions(chosen, impls)
-    elif impls:
-        chosen = _with_impls(chosen, impls)
+    if query.impls:
+        chosen = (_with_solutions if any(each.in_set for each in chosen) else _with_impls)(chosen, query.impls)
     if specs:
-        chosen = with_cases(chosen, specs)
+        chosen = with_cases(chosen, specs, "--sweep gives the case" if query.sweeps else "--case")
     return named_apart(chosen)
 
 
@@ -75,15 +83,17 @@ def _with_impls(chosen: list[Selection], impls: Sequence[str]) -> list[Selection
         for name in owners:
             wanted[name].append(find_impl(ops[name], written))
     return [
-        replace(selection, impls=with_model(selection.op, wanted[selection.op.name]), whole=False)
+        replace(selection, impls=with_baseline(selection.op, wanted[selection.op.name]), whole=False)
         for selection in chosen
         if wanted[selection.op.name]
     ]
 
 
 def _with_solutions(chosen: list[Selection], folders: Sequence[str]) -> list[Selection]:
-    if not all(each.in_set for each in chosen):
-        raise UserError("a folder of KernelBench problems cannot go with other targets when --impl is given")
+    kind = next(each.op.format for each in chosen if each.in_set)
+    assert kind.solutions_in
+    if not all(each.in_set and each.op.format is kind for each in chosen):
+        raise UserError(f"a folder of {kind.title} problems cannot go with other targets when --impl is given")
     found: dict[Path, dict[str, Path]] = {each.op.path: {} for each in chosen}
     paths = [typed_path(folder).resolve() for folder in folders]
     for path in paths:
@@ -91,9 +101,9 @@ def _with_solutions(chosen: list[Selection], folders: Sequence[str]) -> list[Sel
             raise UserError(f"--impl {shown(path)}: a folder of problems takes a folder of solutions")
         if any(other.name == path.name and other != path for other in paths):
             raise UserError(f"--impl {shown(path)}: another folder of solutions has that name too. Rename one.")
-        for problem, solutions in solutions_in(path, list(found)).items():
+        for problem, solutions in kind.solutions_in(path, list(found)).items():
             found[problem] |= solutions
     return [
-        replace(each, impls=with_model(each.op, [load_impl(*item) for item in found[each.op.path].items()]))
+        replace(each, impls=with_baseline(each.op, [load_impl(*item) for item in found[each.op.path].items()]))
         for each in chosen
     ]

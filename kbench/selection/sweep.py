@@ -8,25 +8,10 @@ from decimal import Decimal
 
 from kbench.errors import UserError
 from kbench.problems.cases import MAX_CASES, number, parse_assignments
-from kbench.selection.picks import Selection
-from kbench.selection.select import select
 
 _SWEEP = re.compile(r"\s*([^\W\d]\w*)\s*=(.*)", re.DOTALL)
 _RANGE = re.compile(r"([^:]+?)\.\.([^:]+)(?::(.*))?", re.DOTALL)
 _FORMS = "size=2^16..2^26, size=2^16..2^26:x4, size=1000..5000:+500 or size=1000,4096,2^20"
-
-
-def select_swept(
-    targets: Sequence[str], impls: Sequence[str], cases: Sequence[str], sweeps: Sequence[str]
-) -> list[Selection]:
-    if not sweeps:
-        return select(targets, impls, cases)
-    specs = swept_specs(cases, sweeps)
-    try:
-        return select(targets, impls, specs)
-    except UserError as error:
-        # The user never wrote this --case.
-        raise UserError(re.sub(r"^--case ", "--sweep gives the case ", str(error))) from None
 
 
 def swept_specs(cases: Sequence[str], sweeps: Sequence[str]) -> list[str]:

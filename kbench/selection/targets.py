@@ -1,4 +1,4 @@
-"""What a command's target names: an op, a suite, an impl file, or problems in another's format."""
+"""What a command's target names: an op, a suite, an impl file, or foreign problems."""
 
 import re
 from dataclasses import replace
@@ -9,16 +9,14 @@ from msgspec import Struct
 
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
-from kbench.problems.files import shown, typed_path
-from kbench.problems.gpumode.find import TASK, board_problems_in
-from kbench.problems.impls import Impl, board_named, load_impl
-from kbench.problems.kernelbench.find import is_solution, load_model_problem, problems_in
-from kbench.problems.native.find import load_op, op_files, problem_at
+from kbench.problems.formats import FORMATS, load_op, problem_at, problems_in
+from kbench.problems.impls import Impl, leaderboard_named, load_impl
+from kbench.problems.native.find import op_files
 from kbench.problems.op import Op
 from kbench.problems.toml import read_document
-from kbench.records.store import is_file, is_folder
 from kbench.selection.picks import Selection, parse_pick
 from kbench.selection.suites import SuiteFile, suite_files, suite_path
+from kbench.system.paths import is_file, is_folder, shown, typed_path
 from kbench.text import encodable
 
 
@@ -27,16 +25,15 @@ class _SuiteEntry(Struct):
     cases: list[int | str | dict[str, Any]] = []
 
 
-def targeted(target: str) -> list[Selection]:
+def selections_for(target: str) -> list[Selection]:
     ops, suites = op_files(), suite_files()
     if target.rstrip("/") in ops:
         return [_whole_op(load_op(target.rstrip("/")))]
     if path := suite_path(target):
         return _suite(path)
     path = typed_path(target)
-    # A solution often carries a copy of its problem, and would then be passed without being run.
-    if path.suffix == ".py" and is_file(path) and is_solution(path):
-        raise UserError(f"{target}: a KernelBench solution needs its problem. Run `kbench run PROBLEM --impl FILE`.")
+    for each in FORMATS:
+        each.check_target(path)
     if target and (problem := problem_at(path)):
         return [_whole_op(problem)]
     if target and is_folder(path):
@@ -46,9 +43,11 @@ def targeted(target: str) -> list[Selection]:
     impl = impl_at(path)
     op = op_of_file(impl.path)
     if op is None:
-        board = f" The board that it names, {name}, is no op here." if (name := board_named(impl.path)) else ""
+        hint = (
+            f" The leaderboard that it names, {name}, is no op here." if (name := leaderboard_named(impl.path)) else ""
+        )
         raise UserError(
-            f"{target}: cannot tell which op this implements.{board} Run `kbench run OP --impl FILE`, "
+            f"{target}: cannot tell which op this implements.{hint} Run `kbench run OP --impl FILE`, "
             f"or keep the file in a folder named for its op ({', '.join(ops)})."
         )
     return [Selection(load_op(op), [impl], [])]
@@ -58,8 +57,8 @@ def find_impl(op: Op, written: str, folder: Path = Path()) -> Impl:
     """An impl by name, or by a path that is relative to `folder`."""
     if is_path(written):
         path = folder / typed_path(written)
-        in_problem = op.sources[0].parent / written
-        return impl_at(in_problem if op.kind == "gpumode" and not is_file(path) and is_file(in_problem) else path)
+        in_problem = op.impl_folder and op.impl_folder / written
+        return impl_at(in_problem if in_problem and not is_file(path) and is_file(in_problem) else path)
     files = op.impls()
     if written not in files:
         raise unknown(f"{op.name} impl", written, files)
@@ -82,15 +81,15 @@ def op_of_file(path: Path) -> str | None:
     by_folder = next((folder.name for folder in folders if folder.name in ops), None)
     if len(folders) > 1 and (folders[1].name, folders[0].name) == ("impls", by_folder):
         return by_folder
-    # The line is often a little off: vectorsum_py for vectorsum_v2.
-    board = (is_file(path) and board_named(path)) or ""
-    by_board = next((name for name in (board, re.sub(r"([_-](v2|py|dev))+$", "", board)) if name in ops), None)
-    return by_board or (shown(folders[0]) if is_file(folders[0] / TASK) else by_folder)
+    # The #!POPCORN line is often a little off: vectorsum_py for vectorsum_v2.
+    named = (is_file(path) and leaderboard_named(path)) or ""
+    by_leaderboard = next((name for name in (named, re.sub(r"([_-](v2|py|dev))+$", "", named)) if name in ops), None)
+    return by_leaderboard or (shown(folders[0]) if problem_at(folders[0]) else by_folder)
 
 
-def with_model(op: Op, impls: list[Impl]) -> list[Impl]:
-    """A KernelBench solution's figure is its speed-up over Model."""
-    if op.kind != "kernelbench" or not impls or any(impl.path == op.path for impl in impls):
+def with_baseline(op: Op, impls: list[Impl]) -> list[Impl]:
+    """In a problem set, a solution's figure is its speed-up over the baseline."""
+    if not op.format.runs_in_sets or not impls or any(impl.path == op.path for impl in impls):
         return impls
     return [load_impl(op.baseline, op.path), *impls]
 
@@ -98,16 +97,20 @@ def with_model(op: Op, impls: list[Impl]) -> list[Impl]:
 def _folder(path: Path) -> list[Selection]:
     if path.resolve().name in op_files() and path.resolve().parent.name in ("suites", "impls"):
         return [_whole_op(load_op(path.resolve().name))]
-    if problems := problems_in(path):
-        return [replace(_whole_op(load_model_problem(each)), in_set=True) for each in problems]
-    inner = board_problems_in(path)
-    hint = f" Name one problem, such as {shown(inner[0])}." if inner else ""
-    raise UserError(f"{shown(path)}: this folder has neither a {TASK} nor KernelBench problems.{hint}")
+    for each in (each for each in FORMATS if each.runs_in_sets):
+        if problems := list(filter(None, map(each.problem_at, each.problems_in(path)))):
+            return [replace(_whole_op(problem), in_set=True) for problem in problems]
+    if inside := problems_in(path):
+        raise UserError(
+            f"{shown(path)}: these problems are run one by one. Name one problem, such as {shown(inside[0])}."
+        )
+    titles = " or ".join(each.title for each in FORMATS if each.foreign)
+    raise UserError(f"{shown(path)}: this folder holds no {titles} problem.")
 
 
 def _whole_op(op: Op) -> Selection:
     files = sorted(op.impls().items(), key=lambda item: item[0] != op.baseline)
-    return Selection(op, [load_impl(*item) for item in files], [], whole=op.kind == "own")
+    return Selection(op, [load_impl(*item) for item in files], [], whole=not op.format.foreign)
 
 
 def _suite(path: Path) -> list[Selection]:
@@ -131,5 +134,5 @@ def _suite(path: Path) -> list[Selection]:
                 picks.append(op.case(case) if isinstance(case, dict) else parse_pick(op, str(case)))
         except UserError as error:
             raise document.error(["ops", name, *where], error) from None
-        chosen.append(Selection(op, with_model(op, impls) or whole.impls, picks, whole=whole.whole and not impls))
+        chosen.append(Selection(op, with_baseline(op, impls) or whole.impls, picks, whole=whole.whole and not impls))
     return chosen if names else [_whole_op(load_op(name)) for name in op_files()]

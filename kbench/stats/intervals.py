@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from scipy import special
-
 from kbench.records.schema import Result
+from kbench.stats.noise import Noise
+from kbench.stats.samples import squared_deviations, trimmed_mean
 
 # The chance that any unchanged row of a table is called slower or faster.
 FALSE_ALARMS = 0.005
 # The chance that one row's interval misses the true change, half of it on each side.
 MISSES = 0.02
-PAIRS_PER_LOOK = 4
+PAIRS_PER_ROUND = 4
 
 # Drift is known only roughly, and now and then one kernel moves several times as far as the rest.
 _DRIFT_DF = 10
@@ -28,21 +28,7 @@ _LEAST_US, _MOST_US = 1e-6, 1e15
 
 
 @dataclass(frozen=True)
-class Clock:
-    """How much processes that run the same code differ, and the least change that means anything."""
-
-    noise_us: float
-    noise_share: float
-    floor_us: float
-
-
-# Measured on H100s: see results/h100.json. Medians of short kernels move in steps of about 0.12 us.
-GPU_CLOCK = Clock(noise_us=0.06, noise_share=0.0025, floor_us=0.2)
-HOST_CLOCK = Clock(noise_us=1.0, noise_share=0.02, floor_us=1.0)
-
-
-@dataclass(frozen=True)
-class Side:
+class ProcessTimes:
     """A result as one figure for each process."""
 
     logs: list[float]
@@ -63,59 +49,44 @@ class Evidence:
     df: int
     expected: float
     weight: float
-    # The share of the row's false-alarm rate that this look at it may spend.
-    look_share: float = 1.0
+    # The share of the row's false-alarm rate that this round of a live comparison may use.
+    round_share: float = 1.0
 
 
-def side(result: Result) -> Side | None:
+def process_times(result: Result) -> ProcessTimes | None:
     groups = [group for group in _by_process(result) if group and _LEAST_US < min(group) <= max(group) < _MOST_US]
     if not groups or not result.time_us or result.time_us < 0:
         return None
     figures = [trimmed_mean(group) for group in groups]
-    sampling = sum((error / mean) ** 2 for mean, error in figures) / len(figures)
-    return Side([math.log(mean) for mean, _ in figures], sampling)
+    sampling = sum((standard_error / mean) ** 2 for mean, standard_error in figures) / len(figures)
+    return ProcessTimes([math.log(mean) for mean, _ in figures], sampling)
 
 
-def trimmed_mean(samples: Sequence[float]) -> tuple[float, float]:
-    """The mean of the middle 80%, and its standard error.
-
-    A call of two launches takes one of two times about 1 us apart, and a median jumps between the two.
-    """
-    count = len(samples)
-    cut = max(1, count // 10) if count >= 3 else 0
-    kept = sorted(samples)[cut : count - cut]
-    total = sum(kept)
-    if len(kept) < 2:
-        return total, 0.0
-    winsorised = kept + [kept[0], kept[-1]] * cut
-    return total / len(kept), math.sqrt(_squares(winsorised) / (len(kept) * (len(kept) - 1)))
-
-
-def unpaired(a: Side, b: Side, clock: Clock) -> Evidence | None:
+def unpaired(a: ProcessTimes, b: ProcessTimes, noise: Noise) -> Evidence | None:
     if min(len(a.logs), len(b.logs)) < 2:
         return None
     df = len(a.logs) + len(b.logs) - 2
     change = sum(b.logs) / len(b.logs) - sum(a.logs) / len(a.logs)
-    observed = (_squares(a.logs) + _squares(b.logs)) / df
-    expected = (_expected(a, clock) + _expected(b, clock)) / 2
+    observed = (squared_deviations(a.logs) + squared_deviations(b.logs)) / df
+    expected = (_expected(a, noise) + _expected(b, noise)) / 2
     return Evidence(change, observed, df, expected, 1 / len(a.logs) + 1 / len(b.logs))
 
 
-def paired(a: Side, b: Side, clock: Clock) -> Evidence | None:
+def paired(a: ProcessTimes, b: ProcessTimes, noise: Noise) -> Evidence | None:
     changes = [second - first for first, second in zip(a.logs, b.logs, strict=False)]
     pairs = len(changes)
     if pairs < 2:
         return None
-    # These shares add up to 1 however many looks are taken, so stopping at the first clear one costs nothing more.
-    look = math.ceil(pairs / PAIRS_PER_LOOK)
-    expected = _expected(a, clock) + _expected(b, clock)
-    observed = _squares(changes) / (pairs - 1)
-    return Evidence(sum(changes) / pairs, observed, pairs - 1, expected, 1 / pairs, 1 / (look * (look + 1)))
+    # These shares add up to 1 however many rounds are taken, so stopping at the first clear one costs nothing more.
+    rounds = math.ceil(pairs / PAIRS_PER_ROUND)
+    expected = _expected(a, noise) + _expected(b, noise)
+    observed = squared_deviations(changes) / (pairs - 1)
+    return Evidence(sum(changes) / pairs, observed, pairs - 1, expected, 1 / pairs, 1 / (rounds * (rounds + 1)))
 
 
 def half_width(row: Evidence, drift: float, chance: float = MISSES) -> float:
     """`drift` is the deviation between runs that none of their processes shows."""
-    tail = chance * row.look_share / 2
+    tail = chance * row.round_share / 2
     # A few processes can agree by luck, or because the timer has steps. What is expected of them only ever widens.
     variance = max(row.observed, (row.expected + row.df * row.observed) / (1 + row.df))
     # Each part has its own quantile. That errs on the wide side whichever of the two dominates.
@@ -146,14 +117,13 @@ def _by_process(result: Result) -> list[list[float]]:
     return [result.samples_us[start:end] for start, end in pairwise(accumulate(counts, initial=0))]
 
 
-def _expected(each: Side, clock: Clock) -> float:
-    return (clock.noise_us / each.time_us) ** 2 + clock.noise_share**2 + each.sampling
-
-
-def _squares(values: Sequence[float]) -> float:
-    return math.dist(values, [sum(values) / len(values)] * len(values)) ** 2
+def _expected(each: ProcessTimes, noise: Noise) -> float:
+    return (noise.process_us / each.time_us) ** 2 + noise.process_share**2 + each.sampling
 
 
 @functools.cache
 def _quantile(df: int, tail: float) -> float:
+    # scipy takes longer to import than most commands take to run.
+    from scipy import special
+
     return -float(special.stdtrit(df, tail))

@@ -20,6 +20,24 @@ def write_atomically(path: Path, data: bytes) -> None:
             staged.unlink(missing_ok=True)
 
 
+def replace_end_atomically(path: Path, old: bytes, new: bytes) -> None:
+    write_atomically(path, path.read_bytes().removesuffix(old) + new)
+
+
+def replace_end_in_place(path: Path, old: bytes, new: bytes) -> None:
+    """The cost does not grow with the file, but a reader or a kill can meet the write half-way."""
+    with path.open("r+b", buffering=0) as file:
+        start, written = file.seek(-len(old), os.SEEK_END), 0
+        try:
+            while written < len(new):
+                written += file.write(new[written:])
+            os.fsync(file.fileno())
+        except OSError:
+            file.truncate(start + len(old))
+            os.pwrite(file.fileno(), old, start)
+            raise
+
+
 def _stage_unnamed(staged: Path, data: bytes) -> bool:
     """Write first and name afterwards, so that SIGKILL cannot leave half a temporary file either."""
     try:

@@ -1,10 +1,12 @@
-"""Linux process control, so that nothing kbench starts outlives it. Elsewhere these do nothing."""
+"""Process control, so that nothing kbench starts outlives it. That works on Linux only."""
 
 import contextlib
 import ctypes
 import os
 import sys
 from pathlib import Path
+
+from kbench.system.paths import PACKAGE
 
 _SET_PDEATHSIG = 1
 _SET_CHILD_SUBREAPER = 36
@@ -33,3 +35,10 @@ def children() -> list[int]:
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def python_running(module: str) -> list[str]:
+    """A command that runs this very copy of kbench, with nothing from the current folder on its path."""
+    root = str(PACKAGE.parent)
+    start = f"import sys; sys.path.insert(0, {root!a}); import kbench; del sys.path[0]; import {module} as m; m.main()"
+    return [sys.executable, "-P", "-c", start]

@@ -1,109 +1,135 @@
-"""How long to hold the stream, which samples to keep, and when there are enough of them."""
+"""The sampling loop. Impls, `kbench.measure` and the roofline are all timed by it."""
 
+import functools
+import math
 import statistics
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from kbench.devices.nvidia.gpu import Device, Lap
-from kbench.records.schema import Finding, Method, Process, Telemetry
-from kbench.stats.samples import mean_error, median_error, merge_telemetry
+from msgspec import Struct
 
-MIN_SAMPLES = 5
-SETTLED_SAMPLES = 15
-MAX_SAMPLES = 100
-# Processes differ from one another by more than these, so more samples in one of them would buy nothing.
-PRECISION = 0.003
-PRECISION_US = 0.04
-BUDGET_S = 0.3
+from kbench.devices.interface import Device, Timing
+from kbench.records.results import merge_telemetry
+from kbench.records.schema import Accuracy, Finding, Method, Process, Telemetry
+from kbench.timing.interface import Call, Setup
+from kbench.timing.methods import timing_method
 
-BOARD_MIN_SAMPLES = 3
-BOARD_PRECISION = 0.001
-BOARD_BUDGET_S = 10.0
-
-_HOLD_MARGIN_US = 200.0
-_MAX_HOLD_US = 100_000.0
-# A call that waits for the GPU outlasts any hold, so a long one only wastes time.
-_BLOCKING_HOLD_US = 5000.0
-_MISSES_IN_A_ROW = 4
+_BLOCK_MARGIN_US = 200.0
+_MAX_BLOCK_US = 100_000.0
+# A call that waits for the GPU outlasts any blocking kernel, so a long one only wastes time.
+_HOST_SYNC_BLOCK_US = 5000.0
+_LATE_IN_A_ROW = 4
 _TELEMETRY_EVERY_S = 0.01
 
 
-class Pacer:
-    """What is known about one call, and lasts from one series of its samples to the next."""
+class Samples(Struct, tag=True):
+    """What one process measured in one turn."""
 
-    def __init__(self, device: Device, method: Method, host_us: float) -> None:
-        self.device, self.method = device, method
-        self.blocking = False
-        self.last_reading = 0.0
-        self.state: Telemetry | None = None
-        self._usual_hold_us = min(2 * host_us + _HOLD_MARGIN_US, _MAX_HOLD_US)
-
-    def hold_us(self, misses: int) -> float:
-        if self.blocking:
-            return min(self._usual_hold_us, _BLOCKING_HOLD_US)
-        return min(self._usual_hold_us * 3.0**misses, _MAX_HOLD_US)
+    process: Process
+    findings: list[Finding]
+    telemetry: Telemetry | None
+    accuracy: Accuracy | None = None
 
 
-class Series:
-    """`count` samples, or as many as precision and the budget call for."""
+@dataclass
+class _Readings:
+    samples_us: list[float] = field(default_factory=list)
+    host_us: list[float] = field(default_factory=list)
+    clocks: list[Telemetry | None] = field(default_factory=list)
+    host_loads_us: list[float] = field(default_factory=list)
+    discarded: int = 0
+    late_in_a_row: int = 0
 
-    def __init__(self, pacer: Pacer, count: int | None = None) -> None:
-        self._pacer, self._count, self._began = pacer, count, time.perf_counter()
-        self.samples: list[float] = []
-        self.misses = 0
-        self._discarded = 0
-        self._host: list[float] = []
-        self._paces: list[float | None] = []
-        self._readings: list[Telemetry | None] = []
 
-    def enough(self) -> bool:
-        samples, count = self.samples, self._count
-        taken, elapsed_s = len(samples), time.perf_counter() - self._began
-        if self._pacer.method.name == "leaderboard":
-            if taken < BOARD_MIN_SAMPLES:
-                return False
-            precise = mean_error(samples) < BOARD_PRECISION if count is None else taken >= count
-            return precise or taken >= MAX_SAMPLES or elapsed_s > BOARD_BUDGET_S
-        if count is not None:
-            return taken >= count or (taken >= MIN_SAMPLES and elapsed_s > 4 * BUDGET_S)
-        if taken >= MAX_SAMPLES or (taken >= MIN_SAMPLES and elapsed_s > BUDGET_S):
-            return True
-        if taken < SETTLED_SAMPLES:
-            return False
-        return median_error(samples) <= max(PRECISION, PRECISION_US / statistics.median(samples))
+def block_us_for(host_us: float) -> float:
+    """Long enough for the host to queue a call that took it `host_us` before."""
+    return min(2 * host_us + _BLOCK_MARGIN_US, _MAX_BLOCK_US)
 
-    def add(self, lap: Lap) -> None:
-        """Straight after the device has finished the call, so that the clock that is read is the call's."""
-        pacer, elapsed_us = self._pacer, lap.elapsed_us()
-        if time.perf_counter() - pacer.last_reading > _TELEMETRY_EVERY_S:
-            self._readings.append(pacer.device.read_clock())
-            self._paces.append(pacer.device.pace_us())
-            pacer.last_reading = time.perf_counter()
-        if lap.held or pacer.blocking or pacer.method.name == "leaderboard":
-            self.samples.append(round(elapsed_us, 3))
-            self._host.append(lap.host_us)
-            self.misses = 0
-        else:
-            # The hold ran out before all was queued, so this sample may hold the host's delay.
-            self._discarded, self.misses = self._discarded + 1, self.misses + 1
-            pacer.blocking = self.misses == _MISSES_IN_A_ROW
 
-    def process(self, tuning: dict[str, str]) -> Process:
-        pace_us = round(statistics.median(known), 1) if (known := list(filter(None, self._paces))) else None
-        return Process(self.samples, round(statistics.median(self._host), 1), self._discarded, tuning, pace_us)
+class Sampler:
+    """It lasts from one turn to the next, so that a call that waits for the GPU is found out only once."""
 
-    def telemetry(self) -> Telemetry | None:
+    def __init__(self, device: Device, method: Method, block_us: float, *, telemetry: bool = True) -> None:
+        self._device, self._cache, self._block_us = device, method.cache, block_us
+        self._method = timing_method(method)
+        self._next_reading = 0.0 if telemetry else math.inf
         # These queries are slow, and a live comparison asks for many short turns.
-        self._pacer.state = self._pacer.state or self._pacer.device.read_state()
-        return merge_telemetry([*self._readings, self._pacer.state])
+        self._read_state = functools.cache(device.read_state) if telemetry else lambda: None
+        self.waits_for_gpu = False
 
-    def findings(self) -> list[Finding]:
-        if not self._pacer.blocking and self._discarded <= max(2, len(self.samples) // 3):
+    def take(self, new_call: Callable[[], Call], count: int | None = None) -> Samples:
+        """`count` samples, or as many as the method's stopping criterion calls for."""
+        readings, began = _Readings(), time.perf_counter()
+        while not self._method.enough(readings.samples_us, count, time.perf_counter() - began):
+            self._sample(new_call, readings)
+        host_us = round(statistics.median(readings.host_us), 1)
+        load_us = round(statistics.median(readings.host_loads_us), 1) if readings.host_loads_us else None
+        process = Process(readings.samples_us, host_us, readings.discarded, pace_us=load_us)
+        return Samples(process, self._findings(readings), merge_telemetry([*readings.clocks, self._read_state()]))
+
+    def _sample(self, new_call: Callable[[], Call], readings: _Readings) -> None:
+        # They go when this returns: a large case has no room for the tensors of two samples.
+        calls: list[Call] = []
+
+        def remembered() -> Call:
+            calls.append(new_call())
+            return calls[-1]
+
+        longest_us = _HOST_SYNC_BLOCK_US if self.waits_for_gpu else _MAX_BLOCK_US
+        block_us = min(self._block_us * 3.0**readings.late_in_a_row, longest_us)
+        timing = self._method.sample(remembered, Setup(self._device, self._cache, block_us))
+        if all(call.gives_sample for call in calls):
+            self._record(timing, readings)
+        for call in calls:
+            call.check()
+
+    def _record(self, timing: Timing, readings: _Readings) -> None:
+        """Straight after the device has finished the call, so that the clock that is read is the call's."""
+        elapsed_us = timing.elapsed_us()
+        if time.perf_counter() > self._next_reading:
+            readings.clocks.append(self._device.read_clock())
+            readings.host_loads_us += filter(None, [self._device.probe_host_load()])
+            self._next_reading = time.perf_counter() + _TELEMETRY_EVERY_S
+        if timing.queued_in_time or self.waits_for_gpu or not self._method.blocks:
+            readings.samples_us.append(round(elapsed_us, 3))
+            readings.host_us.append(timing.host_us)
+            readings.late_in_a_row = 0
+        else:
+            # The blocking kernel ended before all was queued, so this sample may include the host's delay.
+            readings.discarded += 1
+            readings.late_in_a_row = (readings.late_in_a_row + 1) % _LATE_IN_A_ROW
+            self.waits_for_gpu = not readings.late_in_a_row
+
+    def _findings(self, readings: _Readings) -> list[Finding]:
+        if not self.waits_for_gpu and readings.discarded <= max(2, len(readings.samples_us) // 3):
             return []
         message = (
             "waits for the GPU inside the call (.item(), .cpu(), synchronize(), empty_cache()) or queues more than "
             "the stream takes. Host time after that point is in the figure. Remove the wait if you can."
-            if self._pacer.blocking
-            else "kept the host busy past the hold in many calls, which were left out. Look for a wait or an "
-            "allocation that only some calls make."
+            if self.waits_for_gpu
+            else "kept the host busy for longer than the blocking kernel in many calls, which were left out. Look for "
+            "a wait or an allocation that only some calls make."
         )
         return [Finding("host-sync", message)]
+
+
+@dataclass
+class UncheckedCall:
+    """A function that brings its own inputs, and whose result nobody knows."""
+
+    device: Device
+    function: Callable[[], object]
+    gives_sample: bool = True
+
+    def prepare_warm_up(self) -> Callable[[], object]:
+        return self.run
+
+    def run(self, before: Callable[[], None] = lambda: None) -> Timing:
+        before()
+        _output, timing = self.device.time(self.function)
+        self.device.synchronize()
+        return timing
+
+    def check(self) -> None:
+        pass

@@ -12,56 +12,55 @@ from typing import Any
 
 import torch
 
-from kbench.devices.nvidia.gpu import Lap
+from kbench.devices.interface import Timing
 from kbench.numerics import nested
-from kbench.problems.errors import fault
-from kbench.problems.interface import Answer, Data, Draw, Fill, Outcome, Verdict
+from kbench.numerics.outcome import Answer, CheckResult, Fill, Outcome
+from kbench.problems.errors import problem_error
+from kbench.problems.interface import Data, Draw
+from kbench.records.failure import Rejected
+from kbench.records.results import worst_accuracy
 from kbench.records.schema import Accuracy, Case, Finding
-from kbench.stats.samples import worst_accuracy
 from kbench.units import size_text
-from kbench.worker.loaded_impl import Rig
-from kbench.worker.protocol import Rejected
-from kbench.worker.snapshot import Snapshot, refuse, take_snapshot
+from kbench.worker.loaded_impl import LoadedImpl
+from kbench.worker.snapshot import Snapshot, no_snapshot_reason, take_snapshot
 
 # The harness's inputs, the impl's copy of them and the reference's float64 copy, in units of the declared bytes.
 _FOOTPRINT = 4
-# Workers rehearse side by side, so larger inputs would leave them no room.
-_REHEARSED_BYTES = 512 << 20
+# Workers warm up side by side, so larger inputs would leave them no room.
+_WARM_UP_BYTES = 512 << 20
 _LATE_WORK_S = 0.05
 _LATE_THREAD_S = 2.0
 
 _Hook = Callable[[], None] | None
-Watcher = contextlib.AbstractContextManager[Any] | None
+Around = contextlib.AbstractContextManager[Any] | None
 
 
 @dataclass(frozen=True)
-class Call:
-    """A finished call."""
-
+class FinishedCall:
     number: int
     draw: Draw
     data: Data
     outcome: Outcome
-    early: Snapshot | None
-    lap: Lap
+    snapshot: Snapshot | None
+    timing: Timing
     fill: Fill
 
 
-class Bench:
-    def __init__(self, rig: Rig, case: Case) -> None:
-        self.rig, self.case, self.device = rig, case, rig.device
-        self.work_bytes, self.work_flops = rig.op.work(case)
+class CaseRunner:
+    def __init__(self, impl: LoadedImpl, case: Case) -> None:
+        self.impl, self.case, self.device = impl, case, impl.device
+        self.work_bytes, self.work_flops = impl.problem.work(case)
         self.calls = 0
         self.findings: dict[str, Finding] = {}
         self._accuracies: list[Accuracy] = []
-        self._verdicts: dict[int, Verdict] = {}
+        self._judged: dict[int, CheckResult] = {}
         self._draws = 0
-        self._names = rig.op.source.inputs
-        self._constant = [name for name in self._names if name in rig.method.constant]
-        # Others' formats do not say which inputs are results, and judge the returned value alone.
-        self._updated = rig.op.source.in_place if rig.op.source.kind == "own" else ()
+        self._names = impl.problem.source.inputs
+        self._constant = [name for name in self._names if name in impl.method.constant]
+        # A foreign problem does not say which inputs are results, and judges the returned value alone.
+        self._updated = () if impl.problem.source.foreign else impl.problem.source.in_place
         # Exact inputs are exact only together, and a constant input may not be replaced.
-        self.has_exact_inputs = rig.op.has_exact_inputs and not self._constant
+        self.has_exact_inputs = impl.problem.has_exact_inputs and not self._constant
         self._fixed: dict[str, Any] = {}
         self._fixed_copies: dict[str, Any] = {}
         free, needed = self.device.free_bytes(), _FOOTPRINT * (self.work_bytes or 0)
@@ -74,26 +73,26 @@ class Bench:
         return worst_accuracy(accuracies)
 
     def require_support(self) -> None:
-        if self.rig.supports:
-            with self.rig.pulse.in_impl(), self.rig.guard.impl_state():
-                supported = self.rig.supports(self.rig.op.arguments(self.case))
+        if self.impl.supports:
+            with self.impl.watchdog.in_impl(), self.impl.guard.impl_state():
+                supported = self.impl.supports(self.impl.problem.arguments(self.case))
             if not supported:
                 raise Rejected("skipped", "its supports_case() declines this case")
 
-    def rehearse(self) -> None:
+    def warm_up_harness(self) -> None:
         draw = self.draw()
-        if nested.size_bytes(draw.data) > _REHEARSED_BYTES:
+        if nested.size_bytes(draw.data) > _WARM_UP_BYTES:
             return
-        data, answer = self.hand_out(draw), self.answer(draw)
+        data, answer = self.copy_for_impl(draw), self.answer(draw)
         self.device.flush()
-        with self.device.own_memory():
+        with self.device.harness_memory():
             self._changed_inputs(draw, data)
             if ideal := answer.ideal():
-                if early := take_snapshot(ideal, self.device):
-                    early.still_holds()
+                if snapshot := take_snapshot(ideal, self.device):
+                    snapshot.still_holds()
                 answer.judge(ideal, explain=False)
 
-    def warm_up(self) -> Call:
+    def warm_up(self) -> FinishedCall:
         """The first calls compile, tune and grow the allocator's pool. Gives the last of them."""
         # One call's tensors go before the next one's are made, here and elsewhere: a large case has no room for both.
         self.accept(self.plain_call(self.draw()))
@@ -104,8 +103,8 @@ class Bench:
     def draw(self, *, exact: bool = False) -> Draw:
         """Inputs with values that no call has had, but for those that the method keeps constant."""
         self._draws += 1
-        with self.device.own_memory():
-            draw = self._generate(f"{self.rig.process} {self._draws}", exact=exact)
+        with self.device.harness_memory():
+            draw = self._generate(f"{self.impl.process} {self._draws}", exact=exact)
             if self._constant and not self._fixed:
                 source = self.inputs(self._generate("constant", exact=False).data)
                 self._fixed = {name: source[name] for name in self._constant}
@@ -115,83 +114,85 @@ class Bench:
     def inputs(self, data: Data) -> dict[str, Any]:
         return dict(zip(self._names, data, strict=False))
 
-    def hand_out(self, draw: Draw, fill: Fill | None = None) -> Data:
+    def copy_for_impl(self, draw: Draw, fill: Fill | None = None) -> Data:
         """The impl's copy of the inputs, and output buffers that are wrong in every element."""
         moves = {self.device.home: self.device.target}
-        with self.device.own_memory():
+        with self.device.harness_memory():
             self._fixed_copies = self._fixed_copies or nested.copied(self._fixed, moves)
             copies = nested.copied(self._varying(draw.data), moves) | self._fixed_copies
         return (*(copies[name] for name in self._names), *self._buffers(draw, fill))
 
-    def housed(self, draw: Draw, data: Data) -> Data:
+    def in_same_tensors(self, draw: Draw, data: Data) -> Data:
         """The draw's scalars and new buffers around the input tensors of `data`, unless their shapes differ."""
         wanted, present = draw.data[: len(self._names)], data[: len(self._names)]
         if not nested.same_layout(wanted, present):
-            return self.hand_out(draw)
+            return self.copy_for_impl(draw)
         return (*nested.replaced(wanted, nested.tensors(present)), *self._buffers(draw, None))
 
     def rewrite(self, data: Data, draw: Draw) -> None:
         """Put other values into tensors that were handed out already."""
         nested.overwrite(self._varying(data), self._varying(draw.data))
 
-    def call(self, draw: Draw, data: Data, before: _Hook = None, after: _Hook = None, around: Watcher = None) -> Call:
-        """Call the impl between the timer's marks, with `around` just outside them, and the hooks outside that."""
+    def call(
+        self, draw: Draw, data: Data, before: _Hook = None, after: _Hook = None, around: Around = None
+    ) -> FinishedCall:
+        """Call the impl between the timer's events, with `around` just outside them and the hooks outside that."""
         fill = self._poison()
-        self.rig.op.before_call(draw)
+        self.impl.problem.before_call(draw)
         self.calls += 1
-        kernel, device = self.rig.kernel, self.device
-        with self.rig.pulse.in_impl():
-            with self.rig.guard.impl_state():
+        kernel, device = self.impl.kernel, self.device
+        with self.impl.watchdog.in_impl():
+            with self.impl.guard.impl_state():
                 if before:
                     before()
                 with around or contextlib.nullcontext():
-                    returned, lap = device.lap(lambda: kernel(data))
+                    returned, timing = device.time(lambda: kernel(data))
                 if after:
                     after()
                 outcome = Outcome(returned, {name: data[self._names.index(name)] for name in self._updated})
-                early = take_snapshot(outcome, device)
+                snapshot = take_snapshot(outcome, device)
             device.synchronize()
-        return Call(self.calls, draw, data, outcome, early, lap, fill)
+        return FinishedCall(self.calls, draw, data, outcome, snapshot, timing, fill)
 
-    def plain_call(self, draw: Draw, data: Data | None = None) -> Call:
-        data = data or self.hand_out(draw)
+    def plain_call(self, draw: Draw, data: Data | None = None) -> FinishedCall:
+        data = data or self.copy_for_impl(draw)
         self.device.synchronize()
         return self.call(draw, data)
 
     def answer(self, draw: Draw) -> Answer:
         # Always after the call: until then the right answer is nowhere in memory.
-        with self.device.own_memory():
-            return self.rig.op.answer(draw)
+        with self.device.harness_memory():
+            return self.impl.problem.answer(draw)
 
-    def verdict(self, call: Call) -> Verdict:
+    def judge(self, call: FinishedCall) -> CheckResult:
         # Judged once, since a later call may reuse the output's memory.
-        if call.number not in self._verdicts:
-            self._verdicts[call.number] = self._judge(call)
-        return self._verdicts[call.number]
+        if call.number not in self._judged:
+            self._judged[call.number] = self._judge(call)
+        return self._judged[call.number]
 
-    def _judge(self, call: Call) -> Verdict:
-        if call.early is None:
-            return Verdict(refuse(call.outcome, self.device))
-        with self.device.own_memory():
+    def _judge(self, call: FinishedCall) -> CheckResult:
+        if call.snapshot is None:
+            return CheckResult(no_snapshot_reason(call.outcome, self.device))
+        with self.device.harness_memory():
             if changed := self._changed_inputs(call.draw, call.data):
-                return Verdict(f"overwrote its input {' and '.join(changed)}")
+                return CheckResult(f"overwrote its input {' and '.join(changed)}")
             self._require_finished(call)
             buffered = len(call.data) > len(self._names)
-            return self.answer(call.draw).judge(call.early.outcome, call.fill if buffered else None)
+            return self.answer(call.draw).judge(call.snapshot.outcome, call.fill if buffered else None)
 
-    def accept(self, call: Call, role: str = "") -> None:
+    def accept(self, call: FinishedCall, role: str = "") -> None:
         """Count a right call, or reject the impl with the cause."""
-        verdict = self.verdict(call)
-        if verdict.problem:
+        result = self.judge(call)
+        if result.problem:
             cause = self._diagnose(call)
             role += " (on inputs that involve no rounding)" if call.draw.exact else ""
-            raise Rejected("wrong", f"call {call.number}{role}: {verdict.problem}.{cause}", verdict.accuracy)
-        assert verdict.accuracy
-        self._accuracies.append(verdict.accuracy)
-        self.findings.update({finding.code: finding for finding in verdict.findings})
+            raise Rejected("wrong", f"call {call.number}{role}: {result.problem}.{cause}", result.accuracy)
+        assert result.accuracy
+        self._accuracies.append(result.accuracy)
+        self.findings.update({finding.code: finding for finding in result.findings})
 
-    def _diagnose(self, call: Call) -> str:
-        if call.early is None or not call.early.live:
+    def _diagnose(self, call: FinishedCall) -> str:
+        if call.snapshot is None or not call.snapshot.live:
             return ""
         if call.number == self.calls:
             self._wait_for_late_work(call)
@@ -199,9 +200,9 @@ class Bench:
         earlier = " The first call passed." if call.number == 2 else earlier
         try:
             zeroed = self._on_zeros(call.draw)
-            on_zeros = zeroed and not self.verdict(self.plain_call(call.draw, zeroed)).problem
+            on_zeros = zeroed and not self.judge(self.plain_call(call.draw, zeroed)).problem
             del zeroed
-            on_poison = not self.verdict(self.plain_call(call.draw, self.hand_out(call.draw, call.fill))).problem
+            on_poison = not self.judge(self.plain_call(call.draw, self.copy_for_impl(call.draw, call.fill))).problem
         except Exception:  # The wrong answer stands, whatever the impl does when it is asked again.
             return earlier
         if on_zeros and not on_poison:
@@ -209,26 +210,26 @@ class Bench:
         return earlier + (" A later call on the same inputs was right." if on_poison else "")
 
     def _on_zeros(self, draw: Draw) -> Data | None:
-        """The draw with its output buffers zeroed, if it has any. In a board's data they are what is all NaN."""
-        data = self.hand_out(draw, lambda _: 0)
+        """The draw with its output buffers zeroed, if it has any. In GPU MODE's data they are what is all NaN."""
+        data = self.copy_for_impl(draw, lambda _: 0)
         unwritten = [each for each in nested.tensors(data) if each.is_floating_point() and each.isnan().all()]
         for each in unwritten:
             each.detach().zero_()
         return data if unwritten or data[len(self._names) :] else None
 
-    def _wait_for_late_work(self, call: Call) -> None:
+    def _wait_for_late_work(self, call: FinishedCall) -> None:
         """A thread that is still at work leaves an output that only looks wrong."""
         patience_s = _LATE_THREAD_S if threading.active_count() > 1 else _LATE_WORK_S
         for _ in range(round(patience_s / _LATE_WORK_S)):
             time.sleep(_LATE_WORK_S)
-            with self.rig.pulse.in_impl():
+            with self.impl.watchdog.in_impl():
                 self.device.synchronize()
-            with self.device.own_memory():
+            with self.device.harness_memory():
                 self._require_finished(call)
 
-    def _require_finished(self, call: Call) -> None:
-        assert call.early
-        if not call.early.still_holds():
+    def _require_finished(self, call: FinishedCall) -> None:
+        assert call.snapshot
+        if not call.snapshot.still_holds():
             raise Rejected(
                 "invalid",
                 f"call {call.number}: the output changed after the timer had stopped, so the work runs on a stream "
@@ -241,22 +242,26 @@ class Bench:
             return nested.same_layout(old, new) and all(map(nested.same_bits, nested.tensors(old), nested.tensors(new)))
 
         rows = zip(self._names, draw.data, data, strict=False)
-        return [name for name, old, new in rows if name not in self.rig.op.source.in_place and not unchanged(old, new)]
+        return [
+            name for name, old, new in rows if name not in self.impl.problem.source.in_place and not unchanged(old, new)
+        ]
 
     def _varying(self, data: Data) -> dict[str, Any]:
         return {name: value for name, value in self.inputs(data).items() if name not in self._constant}
 
     def _buffers(self, draw: Draw, fill: Fill | None) -> Data:
         fill, target = fill or self._poison(), self.device.target
-        with self.device.own_memory():
+        with self.device.harness_memory():
             return tuple(_filled(each, fill(each.dtype), target) for each in draw.data[len(self._names) :])
 
     def _generate(self, label: str, *, exact: bool) -> Draw:
-        key = hashlib.sha256(f"{self.rig.seed} {self.rig.op.source.name} {self.case} {label}".encode()).digest()
+        key = hashlib.sha256(f"{self.impl.seed} {self.impl.problem.source.name} {self.case} {label}".encode()).digest()
         seed = int.from_bytes(key[:8]) >> 1
-        data = self.rig.op.generate(self.case, torch.Generator(self.device.home).manual_seed(seed), exact=exact)
+        data = self.impl.problem.generate(self.case, torch.Generator(self.device.home).manual_seed(seed), exact=exact)
         if any(each.layout != torch.strided for each in nested.tensors(data)):
-            raise fault(self.rig.op.source, "an input is a sparse tensor. Give its indices and its values instead")
+            raise problem_error(
+                self.impl.problem.source, "an input is a sparse tensor. Give its indices and its values instead"
+            )
         # Not the inputs' seed: a dropout mask drawn from that would repeat their values.
         return Draw(data, self.case, int.from_bytes(key[8:12]), exact)
 

@@ -6,22 +6,20 @@ import importlib.util
 import os
 import signal
 import socket
-import struct
 import sys
 import traceback
 from collections.abc import Set
 from pathlib import Path
 from typing import NoReturn
 
+from kbench.problems.formats import FORMATS
 from kbench.system import processes
 from kbench.system.paths import cache_folder
-
-# A request is 0 with three descriptors, to fork, or a worker's id, to end it. The reply is its id or exit code.
-NUMBER = struct.Struct("q")
+from kbench.worker.protocol import NUMBER
 
 
 def main() -> None:
-    """Takes the control socket's descriptor and the runner's id as arguments."""
+    """Takes the control socket's descriptor and the parent's id as arguments."""
     control = socket.socket(fileno=int(sys.argv[1]))
     control.set_inheritable(False)
     processes.signal_when_parent_dies(signal.SIGTERM, int(sys.argv[2]))
@@ -38,10 +36,10 @@ def main() -> None:
             (pid,) = NUMBER.unpack(request)
             if pid:
                 workers.discard(pid)
-                control.sendall(NUMBER.pack(_end(pid)))
+                control.sendall(NUMBER.pack(end_worker(pid)))
                 _end_strays(keep=workers)
             else:
-                pid = _fork(control, *descriptors)
+                pid = fork_worker(control, *descriptors)
                 workers.add(pid)
                 control.sendall(NUMBER.pack(pid))
     _shut_down(workers)
@@ -70,12 +68,15 @@ def _preload() -> None:
             triton_key()
     import kbench.worker.serve  # noqa: F401
 
+    for each in FORMATS:
+        importlib.import_module(each.loader)
+
     # Without this a worker's first collection would walk, and so copy, every page that holds torch's objects.
     gc.freeze()
     gc.enable()
 
 
-def _fork(control: socket.socket, channel: int, log: int, pulse: int) -> int:
+def fork_worker(control: socket.socket, channel: int, log: int, watchdog: int) -> int:
     from kbench.worker.serve import serve
 
     server = os.getpid()
@@ -83,7 +84,7 @@ def _fork(control: socket.socket, channel: int, log: int, pulse: int) -> int:
     pid = os.fork()
     if pid:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
-        for descriptor in (channel, log, pulse):
+        for descriptor in (channel, log, watchdog):
             os.close(descriptor)
         return pid
     try:
@@ -95,14 +96,14 @@ def _fork(control: socket.socket, channel: int, log: int, pulse: int) -> int:
         os.dup2(log, 1)
         os.dup2(log, 2)
         os.close(log)
-        serve(channel, pulse)
+        serve(channel, watchdog)
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(1)
 
 
-def _end(pid: int) -> int:
+def end_worker(pid: int) -> int:
     for kill in (os.killpg, os.kill):
         with contextlib.suppress(OSError):
             kill(pid, signal.SIGKILL)
@@ -113,7 +114,7 @@ def _end_strays(keep: Set[int] = frozenset()) -> None:
     """Whatever a dead worker started has by now become this process's child."""
     while strays := set(processes.children()) - keep:
         for pid in strays:
-            _end(pid)
+            end_worker(pid)
 
 
 def _shut_down(workers: set[int]) -> NoReturn:

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from kbench.numerics.precision import read_precision, write_precision
-from kbench.worker.protocol import Rejected
+from kbench.records.failure import Rejected
 
 _ABSENT = object()
 _TIMERS = re.compile(r"(_cuda_)?synchronize|Event|(_cuda)?_sleep|(perf_counter|monotonic|time)(_ns)?")
@@ -95,6 +95,7 @@ class Guard:
     def __init__(self, problem: Sequence[types.ModuleType]) -> None:
         libraries = [torch, torch.Tensor, torch.fft, torch.linalg, torch.nn.functional, math]
         libraries += [torch._C, torch.cuda, torch.cuda.Stream, time]
+        # All of kbench, so that no part of the checker loses its protection by moving to another package.
         own = [module for name, module in sys.modules.items() if name.startswith(("kbench.", "kbench_op_"))]
         own += [module for module in problem if module not in own]
         classes = [
@@ -103,9 +104,9 @@ class Guard:
             for value in vars(module).values()
             if isinstance(value, type) and value.__module__ == module.__name__
         ]
-        self._watched = [_Watched(owner, _fixtures(owner), sealed=False) for owner in libraries]
+        self._watched = [_Watched(owner, _protected_names(owner), sealed=False) for owner in libraries]
         self._watched += [
-            _Watched(owner, _fixtures(owner), sealed=True) for owner in [torch.cuda.Event, *own, *classes]
+            _Watched(owner, _protected_names(owner), sealed=True) for owner in [torch.cuda.Event, *own, *classes]
         ]
         self._tensor_names = set(vars(torch.Tensor))
         self._impl_settings = [read() for read, _ in _SWITCHES]
@@ -115,7 +116,7 @@ class Guard:
     def impl_state(self) -> Iterator[None]:
         for owner, name, _, replacement in self._patches:
             _assign(owner, name, replacement)
-        # Read each time, because another's checker may change them too.
+        # Read each time, because a foreign problem's checker may change them too.
         harness_settings = [read() for read, _ in _SWITCHES]
         _switch(harness_settings, self._impl_settings)
         try:
@@ -146,7 +147,7 @@ class Guard:
         return tampered
 
 
-def _fixtures(owner: Any) -> dict[str, Any]:
+def _protected_names(owner: Any) -> dict[str, Any]:
     """Functions, classes and numeric constants. Other globals may change for reasons of their own."""
     contents = vars(owner).items()
     return {

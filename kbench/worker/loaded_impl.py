@@ -12,85 +12,73 @@ from typing import Any
 
 import torch
 
-from kbench.devices.nvidia.gpu import Device, Gpu, Host, SanitizedGpu
-from kbench.errors import UserError
-from kbench.problems.formats import load_definition
-from kbench.problems.interface import Definition, Kernel
+from kbench.devices.choose import open_device, select_device
+from kbench.devices.interface import Device
+from kbench.problems.formats import load_problem
+from kbench.problems.interface import ImplFunction, Problem
 from kbench.records.schema import Finding, Method
-from kbench.system import memory
 from kbench.worker.builds import isolate_builds
-from kbench.worker.failures import is_the_machines
 from kbench.worker.guard import Guard
-from kbench.worker.protocol import Load, Loaded, Prepare, Pulse
+from kbench.worker.protocol import Load, Loaded, Prepare
 from kbench.worker.revision import follow_revision
+from kbench.worker.watchdog import Watchdog
 
 
 @dataclass(frozen=True)
-class Rig:
-    op: Definition
-    kernel: Kernel
+class LoadedImpl:
+    problem: Problem
+    kernel: ImplFunction
     supports: Callable[[dict[str, Any]], Any] | None
     folder: Path
     device: Device
     guard: Guard
-    pulse: Pulse
+    watchdog: Watchdog
     method: Method
     seed: int
     process: int
 
 
-def build_rig(request: Load, pulse: Pulse, spare: Rig | None = None) -> tuple[Rig, Loaded]:
+def load_into_worker(
+    request: Load, watchdog: Watchdog, prepared: LoadedImpl | None = None
+) -> tuple[LoadedImpl, Loaded]:
     path = Path(os.fsdecode(request.impl))
     sys.argv = [str(path)]
-    op = spare.op if spare else _load_op(request)
+    problem = prepared.problem if prepared else _load_problem(request)
     isolate_builds(path)
     follow_revision(path)
-    guard, defaults, began = Guard(op.modules), _torch_flags(), time.perf_counter()
-    # Unless this is a spare, CUDA is still untouched, so environment variables that the impl sets take effect.
-    with pulse.in_impl(), guard.impl_state():
-        module = op.import_impl(path)
+    guard, defaults, began = Guard(problem.modules), _torch_flags(), time.perf_counter()
+    # Unless the worker was prepared, CUDA is still untouched, so environment variables that the impl sets take effect.
+    with watchdog.in_impl(), guard.impl_state():
+        module = problem.import_impl(path)
         flags = _torch_flags()
     import_s = time.perf_counter() - began
-    device = spare.device if spare else _open(request.gpu, sanitizing=request.sanitizing)
-    op.open(device, request.seed)
-    with pulse.in_impl(), guard.impl_state():
-        kernel = op.kernel(module, path)
-    supports = getattr(module, "supports_case", None)
-    rig = Rig(op, kernel, supports, path.parent, device, guard, pulse, request.method, request.seed, request.process)
+    device = prepared.device if prepared else open_device(request.environment, sanitized=request.sanitized)
+    problem.open(device, request.seed)
+    with watchdog.in_impl(), guard.impl_state():
+        kernel = problem.kernel(module, path)
+    supports, method = getattr(module, "supports_case", None), request.method
+    impl = LoadedImpl(
+        problem, kernel, supports, path.parent, device, guard, watchdog, method, request.seed, request.process
+    )
     changed = {name: value for name, value in flags.items() if value != defaults[name]}
-    return rig, Loaded(round(import_s, 3), changed, _flag_findings(changed))
+    return impl, Loaded(round(import_s, 3), changed, _flag_findings(changed))
 
 
-def spare_rig(request: Prepare, pulse: Pulse) -> Rig:
+def prepare_worker(request: Prepare, watchdog: Watchdog) -> LoadedImpl:
     """All that can be made ready before the impl is known."""
-    op, device = _load_op(request), _open(request.gpu)
-    op.open(device, 0)
-    if request.gpu:
+    problem, device = _load_problem(request), open_device(request.environment)
+    problem.open(device, 0)
+    if request.environment.on_gpu:
         # Triton loads its driver at a process's first launch.
         with contextlib.suppress(Exception):
             importlib.import_module("triton.runtime").driver.active.get_current_target()
-    return Rig(op, lambda _: None, None, Path(), device, Guard(op.modules), pulse, request.method, 0, 0)
+    guard = Guard(problem.modules)
+    return LoadedImpl(problem, lambda _: None, None, Path(), device, guard, watchdog, request.method, 0, 0)
 
 
-def _load_op(request: Load | Prepare) -> Definition:
-    # With one card visible, "cuda" and code that never selects a device both land on the chosen card.
-    os.environ["CUDA_VISIBLE_DEVICES"] = request.gpu or ""
-    if request.gpu is None:
-        # One thread times repeatably on a shared machine, and leaves no pool spinning while another worker is timed.
-        torch.set_num_threads(1)
-        memory.cap_growth()
-    return load_definition(request.op)
-
-
-def _open(gpu: str | None, *, sanitizing: bool = False) -> Device:
-    if gpu is None:
-        return Host()
-    try:
-        return SanitizedGpu() if sanitizing else Gpu(gpu)
-    except RuntimeError as error:
-        if is_the_machines(error):
-            raise
-        raise UserError(f"cannot use the GPU: {str(error).partition(chr(10))[0]}. See `kbench doctor`.") from None
+def _load_problem(request: Load | Prepare) -> Problem:
+    select_device(request.environment)
+    return load_problem(request.op)
 
 
 def _torch_flags() -> dict[str, str]:

@@ -1,30 +1,22 @@
-"""What the runner and a worker say to each other. One request gets one reply."""
+"""What the parent and a worker say to each other. One request gets one reply."""
 
-import contextlib
-import mmap
-import time
-from collections.abc import Iterator
+import struct
 from multiprocessing.connection import Connection
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from kbench.problems.op import OpSource
+from kbench.records.failure import Failure
 from kbench.records.profile import Energy, Trace
-from kbench.records.roofline import Limits
-from kbench.records.schema import Accuracy, Case, Environment, Finding, Method, OpKind, Process, Status, Telemetry
-from kbench.text import encodable
+from kbench.records.roofline import Roofline
+from kbench.records.schema import Accuracy, Case, Environment, Finding, Method
+from kbench.timing.sampler import Samples
 
-
-class OpSource(Struct, frozen=True):
-    name: str
-    path: bytes
-    inputs: tuple[str, ...]
-    in_place: tuple[str, ...]
-    kind: OpKind = "own"
-    # Of a GPU MODE problem: the file behind each module's name, and whether its generator takes a seed.
-    modules: tuple[tuple[str, bytes], ...] = ()
-    seeded: bool = False
+# The fork server is sent 0 with three descriptors, to fork, or a worker's id, to end it. It replies with that worker's
+# id or exit code.
+NUMBER = struct.Struct("q")
 
 
 class Describe(Struct, tag=True):
@@ -40,20 +32,20 @@ class Load(Struct, tag=True):
     method: Method
     seed: int
     process: int
-    gpu: str | None
-    sanitizing: bool = False
+    environment: Environment
+    sanitized: bool = False
 
 
 class Prepare(Struct, tag=True):
-    """Start the device and rehearse a case, so that a later Load of the same op only has to import the impl."""
+    """Start the device and warm up on a case, so that a later Load of the same op only has to import the impl."""
 
     op: OpSource
     method: Method
-    gpu: str | None
+    environment: Environment
     case: Case
 
 
-class Rehearse(Struct, tag=True):
+class WarmUp(Struct, tag=True):
     """Run the harness's own part of a call, so that its libraries load while another worker is busy."""
 
     case: Case
@@ -90,19 +82,19 @@ class Inspect(Struct, tag=True):
     case: Case
 
 
-class Meter(Struct, tag=True):
+class MeasureEnergy(Struct, tag=True):
     case: Case
     gpu: str
 
 
-class Expose(Struct, tag=True):
+class CallUnderNcu(Struct, tag=True):
     """Make one call for the profiler that started this worker."""
 
     case: Case
 
 
-class MeasureLimits(Struct, tag=True):
-    gpu: str
+class MeasureRoofline(Struct, tag=True):
+    environment: Environment
     method: Method
     # With "nothing" the worker only gets ready.
     parts: Literal["nothing", "memory", "all"]
@@ -131,15 +123,8 @@ class Checked(Struct, tag=True):
     work_flops: int | None
     imports_hash: str
     output_bytes: int
-    # The type of the largest floating-point input, as the limits name it.
+    # The type of the largest floating-point input, as the roofline names it.
     arithmetic: str | None
-
-
-class Timed(Struct, tag=True):
-    process: Process
-    accuracy: Accuracy
-    findings: list[Finding]
-    telemetry: Telemetry | None
 
 
 class Traced(Struct, tag=True):
@@ -152,23 +137,17 @@ class Inspected(Struct, tag=True):
     local_bytes: dict[str, int]
 
 
-class Metered(Struct, tag=True):
+class EnergyMeasured(Struct, tag=True):
     energy: Energy | None
     problem: str | None = None
 
 
-class Gauged(Struct, tag=True):
-    limits: Limits
+class RooflineMeasured(Struct, tag=True):
+    roofline: Roofline
 
 
 class Done(Struct, tag=True):
     findings: list[Finding] = []
-
-
-class Failed(Struct, tag=True):
-    status: Status
-    message: str
-    accuracy: Accuracy | None = None
 
 
 class Unusable(Struct, tag=True):
@@ -177,17 +156,21 @@ class Unusable(Struct, tag=True):
     message: str
 
 
-CaseRequest = Rehearse | Check | Audit | Time | TraceCalls | Inspect | Meter | Expose
-Request = Describe | MeasureLimits | Prepare | Load | CaseRequest | Release
-Reply = Described | Gauged | Loaded | Checked | Timed | Traced | Inspected | Metered | Done | Failed | Unusable
-
-
-class Rejected(Exception):
-    """An impl did not pass a case."""
-
-    def __init__(self, status: Status, message: str, accuracy: Accuracy | None = None) -> None:
-        super().__init__(message)
-        self.failed = Failed(status, encodable(message), accuracy)
+CaseRequest = WarmUp | Check | Audit | Time | TraceCalls | Inspect | MeasureEnergy | CallUnderNcu
+Request = Describe | MeasureRoofline | Prepare | Load | CaseRequest | Release
+Reply = (
+    Described
+    | RooflineMeasured
+    | Loaded
+    | Checked
+    | Samples
+    | Traced
+    | Inspected
+    | EnergyMeasured
+    | Done
+    | Failure
+    | Unusable
+)
 
 
 def send(channel: Connection, message: Request | Reply) -> None:
@@ -196,28 +179,3 @@ def send(channel: Connection, message: Request | Reply) -> None:
 
 def receive(channel: Connection, kind: Any) -> Any:
     return msgspec.msgpack.decode(channel.recv_bytes(), type=kind)
-
-
-class Pulse:
-    """Eight shared bytes that say since when the worker has been in the impl's code, or in its own.
-
-    The time-out then applies to the impl alone, and nothing has to wake the runner while a call is being timed.
-    """
-
-    SIZE = 8
-
-    def __init__(self, descriptor: int) -> None:
-        self._value = memoryview(mmap.mmap(descriptor, self.SIZE)).cast("d")
-        self._now = time.monotonic
-
-    @contextlib.contextmanager
-    def in_impl(self) -> Iterator[None]:
-        self._value[0] = self._now()
-        try:
-            yield
-        finally:
-            self._value[0] = -self._now()
-
-    def read(self) -> tuple[bool, float]:
-        value = self._value[0]
-        return value > 0, abs(value)

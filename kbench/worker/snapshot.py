@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kbench.devices.nvidia.gpu import Device
+from kbench.devices.interface import Device
 from kbench.numerics import nested
-from kbench.problems.interface import Outcome
-from kbench.worker.protocol import Rejected
+from kbench.numerics.outcome import Outcome
+from kbench.records.failure import Rejected
 
-_GLIMPSE_ELEMENTS = 1024
+_SAMPLE_ELEMENTS = 1024
 _PLAIN = (Tensor, torch.nn.Parameter)
 # The impl's changes to torch are still in force here, but it cannot change the base class.
 _BASE: Any = torch._C.TensorBase
@@ -21,31 +21,31 @@ _BASE: Any = torch._C.TensorBase
 class Snapshot:
     outcome: Outcome
     live: list[Tensor]
-    glimpses: list[Tensor]
+    samples: list[Tensor]
 
     def still_holds(self) -> bool:
-        rows = zip(self.live, self.glimpses, nested.tensors(self.outcome), strict=True)
+        rows = zip(self.live, self.samples, nested.tensors(self.outcome), strict=True)
         return all(
-            nested.same_bits(glimpse, _glimpse(live.detach())) and nested.same_bits(copy, live)
-            for live, glimpse, copy in rows
+            nested.same_bits(sample, _sample(live.detach())) and nested.same_bits(copy, live)
+            for live, sample, copy in rows
         )
 
 
 def take_snapshot(outcome: Outcome, device: Device) -> Snapshot | None:
-    """None if there is something to `refuse`."""
+    """None if an output is not a plain tensor on the device."""
     live = nested.tensors(outcome)
     if not all(type(each) in _PLAIN and _is_dense_on(each, device) for each in live):
         return None
-    with device.own_memory():
+    with device.harness_memory():
         outputs = [_BASE.detach(each) for each in live]
         if device.home != device.target:
             outputs = [each.cpu() for each in outputs]
-        # A copy of a large output could trail a late writer all the way. A glimpse is over at once.
-        glimpses = list(map(_glimpse, outputs))
-        return Snapshot(nested.replaced(outcome, map(_BASE.clone, outputs)), live, glimpses)
+        # A copy of a large output could trail a late writer all the way. A sample of it is copied at once.
+        samples = list(map(_sample, outputs))
+        return Snapshot(nested.replaced(outcome, map(_BASE.clone, outputs)), live, samples)
 
 
-def refuse(outcome: Outcome, device: Device) -> str:
+def no_snapshot_reason(outcome: Outcome, device: Device) -> str:
     for each in nested.tensors(outcome):
         if type(each) not in _PLAIN:
             name = type(each).__name__
@@ -60,8 +60,8 @@ def _is_dense_on(tensor: Tensor, device: Device) -> bool:
     return tensor.device == device.target and tensor.layout == torch.strided
 
 
-def _glimpse(output: Tensor) -> Tensor:
+def _sample(output: Tensor) -> Tensor:
     flat = _BASE.reshape(output, -1)
-    step = len(flat) // _GLIMPSE_ELEMENTS | 1
-    sample: Tensor = _BASE.clone(flat[(len(flat) - 1) % step :: step])
-    return sample
+    step = len(flat) // _SAMPLE_ELEMENTS | 1
+    spread_out: Tensor = _BASE.clone(flat[(len(flat) - 1) % step :: step])
+    return spread_out

@@ -1,52 +1,99 @@
-"""Timed calls. Each has new inputs, and each one's output is checked."""
+"""An impl's timed calls. Each has new inputs, and each one's output is checked."""
 
+import math
 import statistics
+from collections.abc import Callable
 
-from kbench.timing.sampler import Pacer, Series
+from kbench.devices.interface import Timing
+from kbench.numerics import nested
+from kbench.numerics.compare import as_real
+from kbench.problems.interface import Draw
+from kbench.records.failure import Rejected
+from kbench.timing.interface import Setup
+from kbench.timing.methods import timing_method
+from kbench.timing.sampler import Sampler, Samples, block_us_for
 from kbench.units import size_text, time_text
 from kbench.worker.builds import tuned_configs
-from kbench.worker.case_runner import Bench, Call, Draw
-from kbench.worker.protocol import Rejected, Timed
-from kbench.worker.staging import floor, staged_call
+from kbench.worker.case_runner import Around, CaseRunner, FinishedCall
 
 _EXACT_EVERY = 10
 
 
-class Sampler:
-    def __init__(self, bench: Bench) -> None:
-        self.bench = bench
-        bench.require_support()
-        call = bench.warm_up()
-        self._pacer = Pacer(bench.device, bench.rig.method, call.lap.host_us)
-        self._timed_calls = 0
-        self._tuning = tuned_configs(bench.rig.folder)
-        self._floor = floor(bench, call)
+class ImplCall:
+    def __init__(self, runner: CaseRunner, draw: Draw, role: str, around: Around = None) -> None:
+        self._runner, self._draw, self._role, self._around = runner, draw, role, around
+        self._data = runner.copy_for_impl(draw)
+        # Exact inputs are not the op's usual ones.
+        self.gives_sample = not draw.exact
 
-    def take(self, count: int | None) -> Timed:
-        bench, series = self.bench, Series(self._pacer, count)
-        while not series.enough():
-            if bench.has_exact_inputs and self._timed_calls % _EXACT_EVERY == 2:
-                # Made like any other, so that a kernel cannot be careful only while it is being checked. Its
-                # values are not the op's usual ones, so its time is not kept.
-                bench.accept(self._timed_call(bench.draw(exact=True), 0), " (timed)")
-            call = self._timed_call(bench.draw(), series.misses)
-            series.add(call.lap)
-            bench.accept(call, " (timed)")
-            del call
-        self._require_possible(statistics.median(series.samples))
-        findings = [*bench.findings.values(), *series.findings()]
-        return Timed(series.process(self._tuning), bench.take_accuracy(), findings, series.telemetry())
+    def prepare_warm_up(self) -> Callable[[], None]:
+        """A call on other values brings in the impl's code and tables; then the inputs are read."""
+        runner, other = self._runner, self._runner.draw()
+        other_data = runner.copy_for_impl(other)
 
-    def _timed_call(self, draw: Draw, misses: int) -> Call:
-        self._timed_calls += 1
-        return staged_call(self.bench, draw, self._pacer.hold_us(misses))
+        def warm_up() -> None:
+            runner.plain_call(other, other_data)
+            with runner.device.harness_memory():
+                for tensor in reversed(nested.tensors(self._data)):
+                    if tensor.numel():
+                        as_real(nested.bits(tensor.detach())).max()
+
+        return warm_up
+
+    def run(self, before: Callable[[], None]) -> Timing:
+        self._finished = self._runner.call(self._draw, self._data, before, around=self._around)
+        return self._finished.timing
+
+    def check(self) -> None:
+        self._runner.accept(self._finished, self._role)
+
+
+class ImplTimer:
+    def __init__(self, runner: CaseRunner) -> None:
+        self._runner, self._calls = runner, 0
+        runner.require_support()
+        call = runner.warm_up()
+        self._sampler = Sampler(runner.device, runner.impl.method, block_us_for(call.timing.host_us))
+        self._tuning = tuned_configs(runner.impl.folder)
+        self._moved_bytes = _moved_bytes(runner, call)
+
+    def take(self, count: int | None) -> Samples:
+        samples = self._sampler.take(self._new_call, count)
+        self._require_possible(statistics.median(samples.process.samples_us))
+        samples.findings = [*self._runner.findings.values(), *samples.findings]
+        samples.process.tuning, samples.accuracy = self._tuning, self._runner.take_accuracy()
+        return samples
+
+    def _new_call(self) -> ImplCall:
+        # Exact inputs come among the timed calls too, so that a kernel cannot be careful only while it is checked.
+        exact = self._runner.has_exact_inputs and self._calls % _EXACT_EVERY == 2
+        self._calls += 1
+        return ImplCall(self._runner, self._runner.draw(exact=exact), " (timed)")
 
     def _require_possible(self, median_us: float) -> None:
-        moved, floor_us = self._floor
+        floor_us = self._moved_bytes / (self._runner.device.peak_bytes_per_us or math.inf)
         if median_us < floor_us:
             raise Rejected(
                 "invalid",
-                f"took {time_text(median_us)}, but moving {size_text(moved)} from a cold cache takes at least "
-                f"{time_text(floor_us)} on this device. Part of the work escaped the timer, or the op's work() "
+                f"took {time_text(median_us)}, but moving {size_text(self._moved_bytes)} from a cold cache takes at "
+                f"least {time_text(floor_us)} on this device. Part of the work escaped the timer, or the op's work() "
                 "declares too many bytes.",
             )
+
+
+def call_for_profiler(runner: CaseRunner, role: str, block_us: float, around: Around) -> Timing:
+    """It is staged and checked as a timed call is, but gives no sample."""
+    call, method = ImplCall(runner, runner.draw(), role, around), runner.impl.method
+    timing = timing_method(method).sample(lambda: call, Setup(runner.device, method.cache, block_us))
+    call.check()
+    return timing
+
+
+def _moved_bytes(runner: CaseRunner, call: FinishedCall) -> int:
+    """The bytes that must cross the memory bus within the call."""
+    method = runner.impl.method
+    if method.cache == "warm" or runner.work_bytes is None:
+        return 0
+    constant = nested.size_bytes([value for name, value in runner.inputs(call.data).items() if name in method.constant])
+    # The last writes can still be in the cache when the call ends.
+    return max(0, runner.work_bytes - constant - min(nested.size_bytes(call.outcome), runner.device.cache_bytes))

@@ -3,36 +3,49 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbench.engine.context import Observer, Order, carry_out, open_site
+from kbench.engine.config import RunConfig
+from kbench.engine.context import open_context
+from kbench.engine.execute import Steps, execute
 from kbench.engine.plan import Task
+from kbench.engine.progress import Progress
 from kbench.errors import UserError
-from kbench.problems.files import BUILTIN_ROOT
+from kbench.problems.formats import load_op
 from kbench.problems.hashes import impl_hash, op_hash
 from kbench.problems.impls import load_impl
-from kbench.problems.native.find import load_op
 from kbench.records import store
-from kbench.records.schema import Environment, Job, Run
+from kbench.records.schema import FORWARD, TIMED_KINDS, Environment, Job, Run
+from kbench.system.paths import BUILTIN_ROOT, is_file
+from kbench.timing.methods import find_method
 
 # One run has one environment, so its results must not come from two.
 _MUST_MATCH = ("device", "uuid", "driver", "cuda", "torch", "triton", "kbench")
 
 
-def resume_run(run: Run, path: Path, device: str, observer: Observer) -> None:
+def resume_on_device(run: Run, path: Path, device: str, progress: Progress, steps: Steps) -> Run:
     tasks = tasks_of(run)
-    store.check_writable(path.parent)
     if device == "auto" and run.environment.device_type == "cpu":
         device = "cpu"
-    with open_site(order_of(run, device, path.parent), (task.op for task in tasks), observer) as site:
-        if cause := mismatch(run, site.environment, _MUST_MATCH):
+    with open_context(config_of(run, device, path.parent), (task.op for task in tasks), progress.notice) as context:
+        if cause := environment_mismatch(run, context.environment, _MUST_MATCH):
             raise _refusal(run, cause)
         for leftover in path.parent.glob(f".{run.id}.*.tmp"):
             leftover.unlink(missing_ok=True)
-        # It may have been running still, and have gone on while this process waited for the card.
-        carry_out(store.load(path), path, site, tasks, observer)
+        # It may have been running still, and have gone on while this process waited for the GPU.
+        return execute(store.load(path), path, context, tasks, progress, steps)
 
 
-def order_of(run: Run, device: str, out: Path) -> Order:
-    return Order(run.kind, run.command, run.jobs[0].method, run.settings, device, out)
+def require_resumable(run: Run, path: Path) -> None:
+    if run.kind not in TIMED_KINDS or not run.jobs:
+        raise UserError(f"{path}: only a run that `kbench run` or `kbench nightly` started can be resumed")
+    # Saving it again would drop whatever this version cannot read.
+    unknown = [f"the method {job.method.name}" for job in run.jobs if not find_method(job.method)]
+    unknown += [f"the mode {result.mode}" for result in run.results if result.mode != FORWARD]
+    if unknown:
+        raise _refusal(run, f"this kbench does not know {unknown[0]}. Upgrade kbench")
+
+
+def config_of(run: Run, device: str, out: Path) -> RunConfig:
+    return RunConfig(kind=run.kind, method=run.jobs[0].method, settings=run.settings, device=device, out=out)
 
 
 def tasks_of(run: Run) -> list[Task]:
@@ -42,7 +55,7 @@ def tasks_of(run: Run) -> list[Task]:
 def _task(run: Run, job: Job) -> Task:
     op = load_op(job.target)
     path = (BUILTIN_ROOT if job.builtin else Path.cwd()) / job.file
-    if not store.is_file(path):
+    if not is_file(path):
         raise _refusal(run, f"{job.file} is not there. Resume from the folder where the run was started")
     if op_hash(op) != job.op_hash:
         raise _refusal(run, f"the definition of {job.op} has changed")
@@ -51,12 +64,12 @@ def _task(run: Run, job: Job) -> Task:
     return Task(op, load_impl(job.impl, path), job)
 
 
-def mismatch(run: Run, present: Environment, names: Sequence[str]) -> str | None:
+def environment_mismatch(run: Run, present: Environment, names: Sequence[str]) -> str | None:
     for name in names:
         before, now = getattr(run.environment, name), getattr(present, name)
         if before != now:
             hint = ". If that one is here, name it with --device" if name in ("device", "uuid") else ""
-            return f"its {'card' if name == 'uuid' else name} was {before} and is now {now}{hint}"
+            return f"its {'GPU' if name == 'uuid' else name} was {before} and is now {now}{hint}"
     return None
 
 

@@ -2,7 +2,7 @@
 
 python tests/benchmarks/api.py
 
-On a card whose limits kbench has not measured yet, that comes first.
+On a GPU whose roofline kbench has not measured yet, that comes first.
 """
 
 import sys

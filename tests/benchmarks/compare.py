@@ -106,14 +106,14 @@ def stored(folder):
 
 
 def planted(folder):
-    """4% of the 13 M sum, the shortest benchmark case over 20 us, spent idling at the card's own clock."""
+    """4% of the 13 M sum, the shortest benchmark case over 20 us, spent idling at the GPU's own clock."""
     write(folder / "plain.py", SLOWED.format(root=str(ROOT), cycles=0))
     run = json.loads(kbench(folder, "run", "vectorsum", "--impl=plain.py", "--case=3", "--json", code=0).stdout)
     (plain,) = run["results"]
     cycles = round(0.04 * plain["time_us"] * plain["telemetry"]["sm_clock_max_mhz"])
     write(folder / "slowed.py", SLOWED.format(root=str(ROOT), cycles=cycles))
 
-    # The card's lock makes the commands take turns. Two at a time only hide each other's start-up.
+    # The GPU's lock makes the commands take turns. Two at a time only hide each other's start-up.
     with ThreadPoolExecutor(2) as pool:
         tries = pool.map(lambda _: compare(folder, "plain.py", "slowed.py", "--op=vectorsum", "--case=3"), range(20))
         tally(f"4% planted in {plain['time_us']:.1f} us, 20 commands", [row for (row,) in tries])
@@ -130,8 +130,8 @@ def simulated(_):
     stored, live = simulation.stored_table, simulation.live_table
     for name, table, options in [
         ("live", live, {}),
-        ("stored, one card", stored, {}),
-        ("stored, two cards", stored, {"other_card": True}),
+        ("stored, one GPU", stored, {}),
+        ("stored, two GPUs", stored, {"other_gpu": True}),
         ("live, five times the noise", live, {"noise": 5}),
         ("stored, five times the noise", stored, {"noise": 5}),
     ]:

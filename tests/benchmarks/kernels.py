@@ -18,8 +18,8 @@ sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).res
 from harness import ROOT, run_json, write
 from timing import report
 
-from kbench.problems.native.find import load_op
-from kbench.records.schema import case_text
+from kbench.problems.formats import load_op
+from kbench.records.labels import case_text
 
 FASTEST = {"conv2d": "fft_fused", "histogram": "lane_counters", "vectorsum": "collector"}
 # Times the best entry's speed, for each benchmark case.
@@ -78,7 +78,7 @@ def field(_, submissions):
     listed = ", ".join(f"{{size = {size}}}" for size in sizes)
     write(folder / "suites/read/op.py", READ_OP)
     write(folder / "suites/read/cases.toml", f'inputs = ["x"]\nbenchmark = [{listed}]\nparams.size = {{default = 16}}')
-    # No one shape of grid is the fastest at every size, and the yardstick is the better of these two.
+    # No one shape of grid is the fastest at every size, and the baseline is the better of these two.
     for threads in (256, 1024):
         write(folder / f"impls/read/blocks_of_{threads}.py", READ_IMPL.format(threads=threads))
     shutil.copy(Path(__file__).with_name("read.cu"), folder / "impls/read")

@@ -1,7 +1,7 @@
-"""How quiet, how keen and how quick nights are.
+"""How quiet, how keen and how quick nightly runs are.
 
 python tests/benchmarks/nightly.py simulated large                  # on any machine
-python tests/benchmarks/nightly.py unchanged --keep DIR             # five nights on a GPU; repeat after a reboot
+python tests/benchmarks/nightly.py unchanged --keep DIR             # five runs on a GPU; repeat after a reboot
 python tests/benchmarks/nightly.py planted --keep DIR               # after those
 python tests/benchmarks/nightly.py builtin                          # the built-in suite; repeat it for warm caches
 """
@@ -21,8 +21,8 @@ import numpy as np
 import simulation
 from compare import SLOWED
 from harness import ROOT, kbench, saved_runs, start, write
-from nights import year
-from stored_nights import made_up
+from simulated_year import year
+from stored_runs import made_up
 from timing import report
 
 from kbench.records import store
@@ -41,7 +41,7 @@ SHORT = """
 """
 
 
-def one_night(folder, what, wanted):
+def one_nightly_run(folder, what, wanted):
     began = time.perf_counter()
     done = kbench(folder, "nightly", "--json")
     night, seconds = json.loads(done.stdout), time.perf_counter() - began
@@ -60,29 +60,29 @@ def unchanged(folder):
     write(folder / "suites/nightly.toml", SHORT)
     idling(folder, 0)
     for _ in range(5):
-        one_night(folder, "unchanged", 0)
+        one_nightly_run(folder, "unchanged", 0)
 
 
 def planted(folder):
     """5% of the 22 us sum, spent idling."""
     plain = saved_runs(folder)[0]["results"][1]
     idling(folder, round(0.05 * plain["time_us"] * plain["telemetry"]["sm_clock_max_mhz"]))
-    one_night(folder, "5% planted", 3)
-    one_night(folder, "the night after", 3)
+    one_nightly_run(folder, "5% planted", 3)
+    one_nightly_run(folder, "the night after", 3)
     kbench(folder, "baseline", "accept", "vectorsum", "--impl=mine", "--note=planted", code=0)
-    one_night(folder, "accepted", 0)
+    one_nightly_run(folder, "accepted", 0)
     source = folder / "impls/vectorsum/mine.py"
     source.write_text(source.read_text().replace("value.to(tl.float32)", "1.001 * value.to(tl.float32)"))
-    one_night(folder, "a wrong result", 1)
+    one_nightly_run(folder, "a wrong result", 1)
 
 
 def builtin(folder):
-    one_night(folder / "builtin", "the built-in suite", 0)
+    one_nightly_run(folder / "builtin", "the built-in suite", 0)
 
 
 def simulated(_):
     with ProcessPoolExecutor() as pool:
-        for name, options in (("one card", {}), ("another card each night", {"other_cards": True})):
+        for name, options in (("one GPU", {}), ("another GPU each night", {"other_gpus": True})):
             for seed, found in enumerate(pool.map(partial(year, **options), range(10))):
                 print(f"365 nights of 200 rows, {name}, seed {seed}: {found}", flush=True)
 

@@ -1,4 +1,4 @@
-"""How true and how quick `kbench profile` and the card's limits are. Needs a GPU, and ncu for `ncu`.
+"""How true and how quick `kbench profile` and the roofline are. Needs a GPU, and ncu for `ncu`.
 
 python tests/benchmarks/profiles.py [limits] [wall] [host] [ncu]
 """

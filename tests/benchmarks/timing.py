@@ -14,6 +14,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from kbench.devices.choose import describe_device
+from kbench.worker.loaded_impl import load_into_worker
+from kbench.worker.timed_calls import ImplTimer
+
 sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).resolve().parents[2])]
 from harness import ROOT, environment, kbench, run_json, write
 
@@ -58,20 +62,22 @@ def trace(op_name, impl, kernel_name, size):
     """Take samples as a worker does, but under CUPTI. Runs in a process of its own, as a worker would."""
     import torch
 
-    from kbench.engine.plan import source
+    pass
+    from kbench.problems.formats import load_op
     from kbench.problems.impls import impl_files
-    from kbench.problems.native.find import load_op
     from kbench.records.schema import Method
-    from kbench.worker.case_runner import Bench
-    from kbench.worker.loaded_impl import build_rig
-    from kbench.worker.protocol import Load, Pulse
-    from kbench.worker.timed_calls import Sampler
+    from kbench.worker.case_runner import CaseRunner
 
-    uuid = f"GPU-{torch.cuda.get_device_properties(0).uuid}"
+    pass
+    from kbench.worker.protocol import Load
+    from kbench.worker.watchdog import Watchdog
+
     with tempfile.TemporaryFile() as shared:
-        shared.truncate(Pulse.SIZE)
-        load = Load(source(load_op(op_name)), os.fsencode(impl_files(op_name)[impl]), Method(), 1, 0, uuid)
-        sampler = Sampler(Bench(build_rig(load, Pulse(shared.fileno()))[0], {"size": int(size)}))
+        shared.truncate(Watchdog.SIZE)
+        load = Load(
+            load_op(op_name).source(), os.fsencode(impl_files(op_name)[impl]), Method(), 1, 0, describe_device("cuda")
+        )
+        sampler = ImplTimer(CaseRunner(load_into_worker(load, Watchdog(shared.fileno()))[0], {"size": int(size)}))
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         samples = sampler.take(60).process.samples_us
     spans = [event.device_time for event in profile.events() if kernel_name in event.name]

@@ -15,7 +15,7 @@ import zoo
 
 def one_group(group, device):
     with tempfile.TemporaryDirectory() as folder:
-        # Only verdicts are judged here, so the runs need not take turns on the card.
+        # Only verdicts are judged here, so the runs need not take turns on the GPU.
         results = zoo.run_group(Path(folder), group, device, env={"KBENCH_LOCK_DIR": folder})
     kernels = [kernel for kernel in zoo.kernels_for(device) if kernel.group == group]
     complaints = {kernel.name: zoo.complaint(kernel, results[kernel.name]) for kernel in kernels}

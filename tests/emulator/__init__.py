@@ -15,13 +15,13 @@ HERE = Path(__file__).parent
 ENTRY = 'extern "C" bool launch_{0}(int g, int b, size_t s, long long* a) {{ return launch({0}, g, b, s, a); }}\n'
 
 
-class Card(NamedTuple):
-    """Both the stream and the properties of a small card."""
+class Gpu(NamedTuple):
+    """Both the stream and the properties of a small GPU."""
 
     device: str = "cpu"
     major: int = 8
     multi_processor_count: int = 3
-    # The least that any card since sm_80 gives a block.
+    # The least that any GPU since sm_80 gives a block.
     shared_memory_per_block_optin: int = 99 << 10
 
 
@@ -29,7 +29,7 @@ class Kernel(NamedTuple):
     entry: object
 
     def resident_blocks(self, threads):
-        return Card().multi_processor_count
+        return Gpu().multi_processor_count
 
     def launch(self, grid, block, *args, shared_bytes=0):
         values = [arg.data_ptr() if isinstance(arg, torch.Tensor) else arg or 0 for arg in args]
@@ -40,8 +40,8 @@ class Kernel(NamedTuple):
 
 def install(monkeypatch, impl):
     monkeypatch.setattr(impl, "load_kernel", load_kernel)
-    monkeypatch.setattr(torch.cuda, "current_stream", Card)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", Card)
+    monkeypatch.setattr(torch.cuda, "current_stream", Gpu)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", Gpu)
 
 
 def load_kernel(source, name, defines=None):

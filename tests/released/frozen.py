@@ -66,7 +66,7 @@ def key_paths(value, path=""):
 def command_tree():
     from kbench.cli import app as module
 
-    app = module.build_app() if hasattr(module, "build_app") else module.app
+    app = module.build_app()
     return dict(_commands("kbench", typer.main.get_command(app)))
 
 

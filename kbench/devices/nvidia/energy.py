@@ -1,11 +1,11 @@
-"""Joules for each call, from the card's energy counter."""
+"""Joules for each call, from the GPU's energy counter."""
 
 import time
 from collections.abc import Callable
 
 from kbench.devices.nvidia import nvml
 from kbench.records.profile import Energy
-from kbench.stats.samples import merge_telemetry
+from kbench.records.results import merge_telemetry
 
 # The counter moves about ten times a second, so every span starts and ends just as it moves.
 LOOP_S = 2.0
@@ -34,7 +34,7 @@ def measure_energy(uuid: str, run: Callable[[int], None]) -> Energy:
         batch *= 2 if time.perf_counter() - now < _BATCH_S else 1
         readings.append(nvml.read_clock(uuid))
     loop_s = time.perf_counter() - began_at
-    # The counter trails the work. What the card draws at rest meanwhile is taken off again.
+    # The counter trails the work. What the GPU draws at rest meanwhile is taken off again.
     time.sleep(_SETTLE_S)
     ended_at, ended_j = _next_tick(uuid)
     above_idle_j = ended_j - began_j - idle_w * (ended_at - began_at)
@@ -60,6 +60,6 @@ def _next_tick(uuid: str) -> tuple[float, float]:
         if joules != first:
             return time.perf_counter(), joules
         if time.perf_counter() > deadline:
-            raise NoCounter(f"the card's energy counter did not move in {_PATIENCE_S:g} s")
+            raise NoCounter(f"the GPU's energy counter did not move in {_PATIENCE_S:g} s")
         time.sleep(0.001)
-    raise NoCounter("NVML gives no energy counter for this card. It needs Volta or newer, and a whole card, not MIG.")
+    raise NoCounter("NVML gives no energy counter for this GPU. It needs Volta or newer, and a whole GPU, not MIG.")

@@ -14,7 +14,7 @@ _PURPOSES = [
 
 def readable(full_name: str) -> str:
     """The outermost namespace and the function, with its template's arguments where they are short or telling."""
-    scopes, arguments = split(full_name)
+    scopes, arguments = split_name(full_name)
     name = "::".join(dict.fromkeys([scopes[0], scopes[-1]]))
     if scopes[0] == "at":
         purpose = next((match[1] for pattern in _PURPOSES if (match := pattern.search(arguments))), "")
@@ -23,7 +23,7 @@ def readable(full_name: str) -> str:
     return f"{name}<{arguments}>" if telling else name
 
 
-def split(full_name: str) -> tuple[list[str], str]:
+def split_name(full_name: str) -> tuple[list[str], str]:
     """The parts of the function's qualified name, and its template's arguments."""
     if mangled := _mangled_scopes(full_name):
         return mangled, ""

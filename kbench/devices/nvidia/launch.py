@@ -29,7 +29,7 @@ class Kernel:
         self._shared_limit = 0
 
     def resident_blocks(self, threads: int, shared_bytes: int = 0) -> int:
-        """How many blocks the whole card runs at once, which is the most that a cooperative launch takes."""
+        """How many blocks the whole GPU runs at once, which is the most that a cooperative launch takes."""
         self._allow(shared_bytes)
         (per_sm,) = _call(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, self._function, threads, shared_bytes)
         return int(per_sm * torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import pynvml
@@ -22,13 +21,6 @@ _REASONS = {
 }
 
 
-@dataclass(frozen=True)
-class Card:
-    name: str | None
-    uuid: str | None
-    memory_bytes: int | None
-
-
 @functools.cache
 def problem() -> str | None:
     """Why NVML cannot be used, if it cannot."""
@@ -44,16 +36,14 @@ def driver_version() -> str | None:
     return version
 
 
-def cards() -> list[Card]:
+def gpu_names() -> list[str | None]:
     handles = (_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(_ask(pynvml.nvmlDeviceGetCount) or 0))
-    return [
-        Card(_ask(pynvml.nvmlDeviceGetName, handle), _ask(pynvml.nvmlDeviceGetUUID, handle), _memory(handle, "total"))
-        for handle in handles
-    ]
+    return [_ask(pynvml.nvmlDeviceGetName, handle) for handle in handles]
 
 
-def allows_one_process(uuid: str) -> bool:
-    return bool(_ask(pynvml.nvmlDeviceGetComputeMode, _handle(uuid)) == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS)
+def allows_one_process(uuid: str | None) -> bool:
+    mode = uuid and _ask(pynvml.nvmlDeviceGetComputeMode, _handle(uuid))
+    return bool(mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS)
 
 
 def read_clock(uuid: str) -> Telemetry:
@@ -74,13 +64,13 @@ def read_state(uuid: str) -> Telemetry:
         memory_clock_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
         temperature_c=temperature,
         power_w=None if milliwatts is None else round(milliwatts / 1000, 1),
-        memory_used_bytes=_memory(handle, "used"),
+        memory_used_bytes=getattr(_ask(pynvml.nvmlDeviceGetMemoryInfo, handle), "used", None),
         gpu_processes=None if running is None else len(running),
     )
 
 
 def energy_j(uuid: str) -> float | None:
-    """What the card has used since the driver was loaded."""
+    """What the GPU has used since the driver was loaded."""
     millijoules = _ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, _handle(uuid))
     return None if millijoules is None else millijoules / 1000
 
@@ -92,12 +82,8 @@ def power_limit_w(uuid: str) -> float | None:
 
 @functools.cache
 def _handle(uuid: str) -> Any:
-    # CUDA and NVML number the cards differently, so an index could name another card.
+    # CUDA and NVML number the GPUs differently, so an index could name another GPU.
     return _ask(pynvml.nvmlDeviceGetHandleByUUID, uuid)
-
-
-def _memory(handle: Any, field: str) -> int | None:
-    return getattr(_ask(pynvml.nvmlDeviceGetMemoryInfo, handle), field, None)
 
 
 def _either(current: str, older: str, *args: Any) -> Any:

@@ -1,34 +1,27 @@
-"""The runner's handle on the fork server."""
+"""The usual launcher: workers are forked from a server that has imported torch."""
 
 import contextlib
 import os
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
-import kbench
+from kbench.engine.process import Launcher, Worker
 from kbench.errors import UserError
-from kbench.worker.fork_server import NUMBER
+from kbench.system.processes import python_running
+from kbench.worker.protocol import NUMBER
 
 _SHUTDOWN_S = 10
-
-
-def python_running(module: str) -> list[str]:
-    """A command that runs this very copy of kbench, with nothing from the current folder on its path."""
-    root = str(Path(kbench.__file__).resolve().parent.parent)
-    start = f"import sys; sys.path.insert(0, {root!a}); import kbench; del sys.path[0]; import {module} as m; m.main()"
-    return [sys.executable, "-P", "-c", start]
 
 
 class ForkServer:
     def __init__(self, control: socket.socket) -> None:
         self._control = control
 
-    def fork(self, channel: int, log: int, pulse: int) -> int:
-        return self._ask(0, [channel, log, pulse])
+    def start(self, channel: int, log: int, watchdog: int) -> int:
+        return self._ask(0, [channel, log, watchdog])
 
     def end(self, pid: int) -> int:
         """Kill the worker and all that it started, and give its exit code."""
@@ -43,7 +36,7 @@ class ForkServer:
 
 
 @contextlib.contextmanager
-def fork_server() -> Iterator[ForkServer]:
+def open_launcher() -> Iterator[Launcher]:
     ours, theirs = socket.socketpair()
     with ours, tempfile.TemporaryFile() as output:
         with theirs:
@@ -54,7 +47,7 @@ def fork_server() -> Iterator[ForkServer]:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                # Ctrl-C then reaches the runner alone, which saves the run and ends the workers.
+                # Ctrl-C then reaches the parent alone, which saves the run and ends the workers.
                 start_new_session=True,
             )
         try:
@@ -62,7 +55,7 @@ def fork_server() -> Iterator[ForkServer]:
                 output.seek(0)
                 last = output.read().decode(errors="replace").strip().rpartition("\n")[2]
                 raise UserError(f"cannot import torch: {last or 'the import crashed'}. See `kbench doctor`.")
-            yield ForkServer(ours)
+            yield partial(Worker, ForkServer(ours))
         finally:
             process.terminate()
             try:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kbench.devices.nvidia.tools import SANITIZER_SOURCE, find_tool
-from kbench.engine.launchers.tool import ToolLauncher
+from kbench.engine.launchers.tool import ToolProcesses
 from kbench.engine.logs import Log
 from kbench.errors import UserError
-from kbench.worker.protocol import Rejected
+from kbench.records.failure import Rejected
 
 _PREFIX = "========="
 _ROUTINE = re.compile(
@@ -27,7 +27,7 @@ def find_sanitizer() -> str:
     return path
 
 
-class Sanitizer(ToolLauncher):
+class Sanitizer(ToolProcesses):
     def __init__(self, program: str, tool: str, folder: Path) -> None:
         self._name, self._report = tool, folder / "report"
         options = ["--tool", tool, "--log-file", str(self._report), "--show-backtrace", "device"]
@@ -37,9 +37,9 @@ class Sanitizer(ToolLauncher):
         # The caching allocator carves tensors out of large blocks, so a read past a tensor's end looks valid.
         super().__init__([program, *options], {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 
-    def fork(self, channel: int, log: int, pulse: int) -> int:
+    def start(self, channel: int, log: int, watchdog: int) -> int:
         self._report.unlink(missing_ok=True)
-        return super().fork(channel, log, pulse)
+        return super().start(channel, log, watchdog)
 
     def require_clean(self, log: Log) -> None:
         text = self._report.read_text(errors="replace") if self._report.exists() else ""
@@ -52,13 +52,13 @@ class Sanitizer(ToolLauncher):
 
 
 @contextlib.contextmanager
-def sanitizer(tool: str) -> Iterator[Sanitizer]:
+def open_sanitizer(tool: str) -> Iterator[Sanitizer]:
     with tempfile.TemporaryDirectory(prefix="kbench-") as folder:
-        launcher = Sanitizer(find_sanitizer(), tool, Path(folder))
+        sanitizer = Sanitizer(find_sanitizer(), tool, Path(folder))
         try:
-            yield launcher
+            yield sanitizer
         finally:
-            launcher.end_all()
+            sanitizer.end_all()
 
 
 def first_report(text: str) -> str | None:

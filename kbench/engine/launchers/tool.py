@@ -5,20 +5,20 @@ import os
 import signal
 import subprocess
 
-from kbench.engine.launchers.fork import python_running
+from kbench.system.processes import python_running
 
 
-class ToolLauncher:
+class ToolProcesses:
     """Starts each worker as a new interpreter, since the tool has to load before CUDA does."""
 
     def __init__(self, tool: list[str], variables: dict[str, str]) -> None:
         self._tool, self._variables = tool, variables
         self._running: dict[int, subprocess.Popen[bytes]] = {}
 
-    def fork(self, channel: int, log: int, pulse: int) -> int:
+    def start(self, channel: int, log: int, watchdog: int) -> int:
         process = subprocess.Popen(
-            [*self._tool, *python_running("kbench.worker.serve"), str(channel), str(pulse), str(os.getpid())],
-            pass_fds=[channel, pulse],
+            [*self._tool, *python_running("kbench.worker.serve"), str(channel), str(watchdog), str(os.getpid())],
+            pass_fds=[channel, watchdog],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

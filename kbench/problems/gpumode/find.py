@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from kbench.errors import UserError
 from kbench.problems.cases import MAX_CASES, Param, loose_value
-from kbench.problems.files import read_bytes, shown
-from kbench.problems.op import Op
+from kbench.problems.files import read_bytes
+from kbench.problems.op import Format, Op
 from kbench.records.schema import Case, RankingRule
-from kbench.records.store import is_file
-from kbench.text import encodable
+from kbench.system.paths import is_file, shown
+from kbench.text import encodable, first_line
 
-TASK = "task.yml"
+_TASK = "task.yml"
 
 
 class _File(Struct):
@@ -24,7 +24,7 @@ class _File(Struct):
 
 
 class _Task(Struct):
-    """The board's own keys are many, and the others say nothing that matters here."""
+    """The keys that matter here. A task.yml has many more."""
 
     files: list[_File]
     benchmarks: list[dict[str, Any]]
@@ -35,27 +35,37 @@ class _Task(Struct):
     multi_gpu: bool | Literal["false", "False"] = False
 
 
-def board_problems_in(folder: Path) -> list[Path]:
-    return [task.parent for task in sorted(folder.glob(f"*/{TASK}"))]
+def _problems_in(folder: Path) -> list[Path]:
+    return [task.parent for task in sorted(folder.glob(f"*/{_TASK}"))]
 
 
-def load_board_problem(path: Path) -> Op:
+def _problem_at(path: Path) -> Op | None:
+    task = path if path.suffix in (".yml", ".yaml") else path / _TASK
+    return _read_problem(task) if is_file(task) else None
+
+
+def _impls(op: Op) -> dict[str, Path]:
+    submission = op.files[0].with_name("submission.py")
+    return {op.baseline: op.path, **({"submission": submission} if submission.is_file() else {})}
+
+
+def _read_problem(path: Path) -> Op:
     task, folder = _read_task(path), path.parent.resolve()
     if task.multi_gpu is True:
-        raise UserError(f"{shown(path)}: this problem runs on several GPUs at once, and kbench times one card alone")
+        raise UserError(f"{shown(path)}: this problem runs on several GPUs at once, and kbench times one GPU alone")
     if task.lang != "py":
-        raise UserError(f"{shown(path)}: `lang` is {task.lang}, and kbench runs the board's Python problems only")
+        raise UserError(f"{shown(path)}: `lang` is {task.lang}, and kbench runs GPU MODE's Python problems only")
     if not 0 < len(task.benchmarks) <= MAX_CASES or len(task.tests or []) > MAX_CASES:
         raise UserError(f"{shown(path)}: `benchmarks` needs a case, and a list may have at most {MAX_CASES:,}")
     modules = _modules(task, path)
     benchmark, test = ([_case(each, path) for each in cases] for cases in (task.benchmarks, task.tests or []))
     listed = [*benchmark, *test]
     return Op(
+        format=GPU_MODE,
         name=encodable(f"{folder.parent.name}/{folder.name}"),
         path=modules["reference"],
         target=shown(folder),
-        sources=(folder / path.name, *modules.values()),
-        kind="gpumode",
+        files=(folder / path.name, *modules.values()),
         description=(task.description or "").strip().partition("\n")[0],
         inputs=("data",),
         in_place=("data",),
@@ -64,7 +74,8 @@ def load_board_problem(path: Path) -> Op:
         test=test,
         benchmark=benchmark,
         modules=modules,
-        seeded=any("seed" in case for case in task.benchmarks),
+        impl_folder=folder,
+        options=("seeded",) if any("seed" in case for case in task.benchmarks) else (),
         ranking_by=task.ranking_by,
     )
 
@@ -80,7 +91,7 @@ def _read_task(path: Path) -> _Task:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{shown(path)}{line}: not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise UserError(f"{shown(path)}: not valid YAML: {str(error).partition(chr(10))[0]}") from None
+        raise UserError(f"{shown(path)}: not valid YAML: {first_line(error)}") from None
 
 
 def _modules(task: _Task, path: Path) -> dict[str, Path]:
@@ -96,7 +107,7 @@ def _modules(task: _Task, path: Path) -> dict[str, Path]:
 
 
 def _case(written: dict[str, Any], path: Path) -> Case:
-    """As the board hands it over: through text, in which a boolean stays a word. Each call has a seed of its own."""
+    """As GPU MODE hands it over: through text, in which a boolean stays a word. Each call has a seed of its own."""
     try:
         return {
             name: json.dumps(value) if isinstance(value, list) else loose_value(str(value))
@@ -105,3 +116,12 @@ def _case(written: dict[str, Any], path: Path) -> Case:
         }
     except (TypeError, ValueError) as error:
         raise UserError(f"{shown(path)}: a case holds a list that is not of plain values: {error}") from None
+
+
+GPU_MODE = Format(
+    title="GPU MODE",
+    loader="kbench.problems.gpumode.load",
+    impls=_impls,
+    problem_at=_problem_at,
+    problems_in=_problems_in,
+)

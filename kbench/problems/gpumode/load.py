@@ -13,30 +13,35 @@ from typing import Any
 
 import torch
 
-from kbench.devices.nvidia.gpu import Device
+from kbench.devices.errors import is_machine_error
+from kbench.devices.interface import Device
 from kbench.numerics import nested
-from kbench.problems.errors import fault, located, own_code
+from kbench.numerics.outcome import CheckResult, Fill, Outcome
+from kbench.problems.errors import located_error, problem_code, problem_error
 from kbench.problems.importer import import_file, provide_modules
-from kbench.problems.interface import Data, Draw, Fill, Kernel, Outcome, Verdict, custom_kernel, seed_everything
+from kbench.problems.interface import Data, Draw, ImplFunction, Problem, custom_kernel, seed_everything
+from kbench.problems.op import OpSource
 from kbench.records.schema import Accuracy, Case, Finding
-from kbench.worker.failures import is_the_machines
-from kbench.worker.protocol import OpSource
 
 # As small as the seeds in task.yml. The generator of `sort` adds its seed to the values.
 _SEEDS = 100_000
 _MAX_MESSAGE = 600
 
 
-class BoardProblem:
+def load(source: OpSource) -> Problem:
+    return GpuModeProblem(source)
+
+
+class GpuModeProblem:
     has_exact_inputs = False
 
     def __init__(self, source: OpSource) -> None:
         provide_modules({name: Path(os.fsdecode(path)) for name, path in source.modules})
-        with own_code(source):
+        with problem_code(source):
             self._reference = importlib.import_module("reference")
         for function in ("generate_input", "check_implementation"):
             if not callable(getattr(self._reference, function, None)):
-                raise fault(source, f"it has no {function}(), so only the problem's own evaluator can run it")
+                raise problem_error(source, f"it has no {function}(), so only the problem's own evaluator can run it")
         self.source, self.modules = source, [self._reference]
         self.notes: list[Finding] = []
 
@@ -46,7 +51,7 @@ class BoardProblem:
     def open(self, device: Device, seed: int) -> None:
         pass
 
-    def kernel(self, module: types.ModuleType, path: Path) -> Kernel:
+    def kernel(self, module: types.ModuleType, path: Path) -> ImplFunction:
         kernel = getattr(module, "ref_kernel", None) if module is self._reference else None
         kernel = kernel or custom_kernel(module, path)
         return lambda data: kernel(data[0])
@@ -60,8 +65,8 @@ class BoardProblem:
 
     def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data:
         seed_everything(rng.initial_seed())
-        seed = {"seed": rng.initial_seed() % _SEEDS} if self.source.seeded else {}
-        with own_code(self.source), _empty_is_nan():
+        seed = {"seed": rng.initial_seed() % _SEEDS} if "seeded" in self.source.options else {}
+        with problem_code(self.source), _empty_is_nan():
             return (self._reference.generate_input(**self.arguments(case), **seed),)
 
     def answer(self, draw: Draw) -> "_Checker":
@@ -82,28 +87,28 @@ class _Checker:
     def ideal(self) -> Outcome | None:
         if not hasattr(self.reference, "ref_kernel"):
             return None
-        with own_code(self.source):
+        with problem_code(self.source):
             return Outcome(self.reference.ref_kernel(nested.copied(self.data)))
 
-    def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> Verdict:
+    def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> CheckResult:
         # A generator, say, would do its work when the checker unpacks it, after the timer.
         if not (nested.tensors(outcome) or isinstance(outcome.returned, int | float | str)):
-            return Verdict(f"returned {type(outcome.returned).__name__}, with no tensor in it")
+            return CheckResult(f"returned {type(outcome.returned).__name__}, with no tensor in it")
         try:
             passed, message = self._ask(outcome)
         except Exception as error:
-            if is_the_machines(error):
+            if is_machine_error(error):
                 raise
             # If it raises on the right answer too, the problem is at fault and not the impl.
             if explain and (ideal := self.ideal()):
-                with own_code(self.source):
+                with problem_code(self.source):
                     self._ask(ideal)
-            passed, message = False, located(self.source, error)
+            passed, message = False, located_error(self.source, error)
         said = f": {message[:_MAX_MESSAGE].rstrip('. ')}" if message else ""
-        return Verdict(None if passed else f"the problem's checker rejects it{said}", Accuracy(1, None, None, None))
+        return CheckResult(None if passed else f"the problem's checker rejects it{said}", Accuracy(1, None, None, None))
 
     def _ask(self, outcome: Outcome) -> tuple[bool, str]:
-        # Under the sanitizer outputs are brought to the CPU, while the board's generators know only the GPU.
+        # Under the sanitizer outputs are brought to the CPU, while GPU MODE's generators know only the GPU.
         on_gpu = any(tensor.is_cuda for tensor in nested.tensors(self.data))
         returned = nested.mapped(outcome.returned, torch.Tensor.cuda) if on_gpu else outcome.returned
         said = self.reference.check_implementation(nested.copied(self.data), returned)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kbench.errors import UserError
-from kbench.problems.files import read_bytes, shown
-from kbench.problems.op import Op
-from kbench.records.store import is_file
+from kbench.problems.files import read_bytes
+from kbench.problems.op import Format, Op
+from kbench.system.paths import is_file, shown
 from kbench.text import encodable
 
 _LEVEL = re.compile(r"level_?(\d+)")
@@ -16,23 +16,31 @@ _NUMBER = re.compile(r"(\d+)(?:_|$)")
 _SAMPLE = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel")
 
 
-def is_problem(path: Path) -> bool:
+def _is_problem(path: Path) -> bool:
     return path.suffix == ".py" and is_file(path) and _defines(path, "Model") and _defines(path, "get_inputs")
 
 
-def is_solution(path: Path) -> bool:
+def _is_solution(path: Path) -> bool:
     return _defines(path, "ModelNew")
 
 
-def load_model_problem(path: Path) -> Op:
+def _check_target(path: Path) -> None:
+    # A solution often carries a copy of its problem, and would then be passed without being run.
+    if path.suffix == ".py" and is_file(path) and _is_solution(path):
+        raise UserError(f"{path}: a KernelBench solution needs its problem. Run `kbench run PROBLEM --impl FILE`.")
+
+
+def _problem_at(path: Path) -> Op | None:
+    if not _is_problem(path):
+        return None
     path = path.parent.resolve() / path.name
     name = f"{path.parent.name}/{path.stem}" if _LEVEL.fullmatch(path.parent.name) else path.name
     return Op(
+        format=KERNELBENCH,
         name=encodable(name),
         path=path,
         target=shown(path),
-        sources=(path,),
-        kind="kernelbench",
+        files=(path,),
         inputs=("data",),
         in_place=("data",),
         baseline="Model",
@@ -40,13 +48,13 @@ def load_model_problem(path: Path) -> Op:
     )
 
 
-def problems_in(folder: Path) -> list[Path]:
+def _problems_in(folder: Path) -> list[Path]:
     # Solutions often carry a copy of their problem.
-    found = [path for path in _python_files(folder) if is_problem(path) and not is_solution(path)]
+    found = [path for path in _python_files(folder) if _is_problem(path) and not _is_solution(path)]
     return sorted(found, key=lambda path: (path.parent, _number(path) or 0, path.name))
 
 
-def solutions_in(folder: Path, problems: Sequence[Path]) -> dict[Path, dict[str, Path]]:
+def _solutions_in(folder: Path, problems: Sequence[Path]) -> dict[Path, dict[str, Path]]:
     """For each problem, its solutions by the name of the entry that they belong to."""
     found: dict[Path, dict[str, Path]] = {problem: {} for problem in problems}
     for path in _python_files(folder):
@@ -90,3 +98,14 @@ def _level(path: Path) -> int | None:
 def _number(path: Path) -> int | None:
     match = _NUMBER.match(path.stem)
     return int(match[1]) if match else None
+
+
+KERNELBENCH = Format(
+    title="KernelBench",
+    loader="kbench.problems.kernelbench.load",
+    impls=lambda op: {op.baseline: op.path},
+    problem_at=_problem_at,
+    problems_in=_problems_in,
+    check_target=_check_target,
+    solutions_in=_solutions_in,
+)

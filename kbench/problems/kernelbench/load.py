@@ -10,16 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kbench.devices.nvidia.gpu import Device
+from kbench.devices.interface import Device
 from kbench.numerics import nested
 from kbench.numerics.compare import Expected
+from kbench.numerics.outcome import CheckResult, Fill, Outcome
 from kbench.numerics.precision import true_fp32
 from kbench.numerics.reference import Reference
-from kbench.problems.errors import fault, own_code
+from kbench.problems.errors import problem_code, problem_error
 from kbench.problems.importer import import_file
-from kbench.problems.interface import Data, Draw, Fill, Kernel, Outcome, Verdict, seed_everything
+from kbench.problems.interface import Data, Draw, ImplFunction, Problem, seed_everything
+from kbench.problems.op import OpSource
+from kbench.records.failure import Rejected
 from kbench.records.schema import Case, Finding
-from kbench.worker.protocol import OpSource, Rejected
 
 _TOLERANCE = 1e-4
 _HALF_TOLERANCE = 1e-2
@@ -34,15 +36,19 @@ _RANDOM = (
 )
 
 
-class ModelProblem:
+def load(source: OpSource) -> Problem:
+    return KernelBenchProblem(source)
+
+
+class KernelBenchProblem:
     has_exact_inputs = False
 
     def __init__(self, source: OpSource) -> None:
-        with own_code(source):
+        with problem_code(source):
             self._module = import_file(Path(os.fsdecode(source.path)), "kbench_op_problem")
         for name in ("Model", "get_inputs", "get_init_inputs"):
             if not callable(getattr(self._module, name, None)):
-                raise fault(source, f"it has no {name}")
+                raise problem_error(source, f"it has no {name}")
         self.source, self.modules = source, [self._module]
         self.notes: list[Finding] = []
         torch.set_grad_enabled(False)
@@ -57,12 +63,12 @@ class ModelProblem:
 
     def open(self, device: Device, seed: int) -> None:
         self._seed, self._target = seed, device.target
-        with own_code(self.source), device.own_memory():
+        with problem_code(self.source), device.harness_memory():
             seed_everything(seed)
             self._init_inputs = self._module.get_init_inputs()
             self._model = self._construct(self._module.Model, device.home)
 
-    def kernel(self, module: types.ModuleType, path: Path) -> Kernel:
+    def kernel(self, module: types.ModuleType, path: Path) -> ImplFunction:
         kind = getattr(module, "Model" if module is self._module else "ModelNew", None)
         if not callable(kind):
             raise Rejected("error", f"{path.name} has no class ModelNew")
@@ -78,17 +84,17 @@ class ModelProblem:
     def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data:
         seed_everything(rng.initial_seed())
         # Every call has new inputs, and on the CPU drawing gigabytes of them would take seconds each time.
-        with own_code(self.source), rng.device:
+        with problem_code(self.source), rng.device:
             return (nested.mapped(list(self._module.get_inputs()), lambda tensor: tensor.to(rng.device)),)
 
     def answer(self, draw: Draw) -> "_ModelAnswer":
         def reference(seed: int) -> Reference:
             inputs = nested.copied(draw.data[0])
             seed_everything(seed)
-            with own_code(self.source):
+            with problem_code(self.source):
                 outcome = Outcome(self._model(*inputs))
             if not nested.tensors(outcome):
-                raise fault(self.source, "Model returns no tensor")
+                raise problem_error(self.source, "Model returns no tensor")
             return Reference(outcome, list(map(_expected, nested.tensors(outcome))))
 
         return _ModelAnswer(reference(draw.seed), reference, draw.seed)
@@ -113,7 +119,7 @@ class _ModelAnswer:
     def ideal(self) -> Outcome:
         return self.reference.ideal()
 
-    def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> Verdict:
+    def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> CheckResult:
         verdict = self.reference.judge(outcome, explain=explain)
         # Without an accuracy it is the shape or the type that is wrong.
         if not (verdict.problem and verdict.accuracy and explain):

@@ -1,4 +1,4 @@
-"""Find an op by its name or a problem by its path, and read an op's cases.toml."""
+"""An op in kbench's own format: find it by its name, and read its cases.toml."""
 
 from pathlib import Path
 from typing import Any
@@ -7,15 +7,14 @@ from msgspec import Struct
 
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES, Param, make_case
-from kbench.problems.files import named_files, shown, typed_path
-from kbench.problems.gpumode.find import TASK, board_problems_in, load_board_problem
-from kbench.problems.kernelbench.find import is_problem, load_model_problem, problems_in
+from kbench.problems.files import named_files
+from kbench.problems.impls import impl_files
 from kbench.problems.native.params import GROUPS, declared_params, implied_params
 from kbench.problems.native.signatures import read_signatures
-from kbench.problems.op import Op
-from kbench.problems.toml import FORMAT, Document, read_document
+from kbench.problems.op import Format, Op
+from kbench.problems.toml import TOML_SCHEMA, Document, read_document
 from kbench.records.schema import Case
-from kbench.records.store import is_file, is_folder
+from kbench.system.paths import shown
 
 
 class _CasesFile(Struct):
@@ -28,34 +27,14 @@ class _CasesFile(Struct):
     constant: list[str] = []
     description: str = ""
     baseline: str = "torch"
-    schema: int = FORMAT
+    schema: int = TOML_SCHEMA
 
 
 def op_files() -> dict[str, Path]:
     return named_files("suites/*/op.py", by_folder=True)
 
 
-def load_op(target: str) -> Op:
-    files = op_files()
-    if target in files:
-        return _own_op(target, files[target])
-    path = typed_path(target)
-    if problem := problem_at(path):
-        return problem
-    if is_folder(path) and (inside := board_problems_in(path) or problems_in(path)):
-        raise UserError(f"{shown(path)}: this is a folder of problems. Name one, such as {shown(inside[0])}.")
-    raise unknown("op", target, files)
-
-
-def problem_at(path: Path) -> Op | None:
-    """The problem in another's format that this path names, if it names one."""
-    task = path if path.suffix in (".yml", ".yaml") else path / TASK
-    if is_file(task):
-        return load_board_problem(task)
-    return load_model_problem(path) if is_problem(path) else None
-
-
-def _own_op(name: str, path: Path) -> Op:
+def native_op(name: str, path: Path) -> Op:
     file = path.with_name("cases.toml")
     document = read_document(file) if file.exists() or file.is_symlink() else Document(file, [], {})
     declared = document.record([], _CasesFile)
@@ -78,10 +57,11 @@ def _own_op(name: str, path: Path) -> Op:
         params = declared_params(document)
     benchmark, cpu, test = (_cases(document, group, params) for group in GROUPS)
     return Op(
+        format=NATIVE,
         name=name,
         path=path,
         target=name,
-        sources=(path, file) if document.data else (path,),
+        files=(path, file),
         description=declared.description or (implied.summary if implied else ""),
         inputs=tuple(inputs),
         in_place=tuple(declared.in_place),
@@ -105,3 +85,8 @@ def _cases(document: Document, group: str, params: dict[str, Param]) -> list[Cas
         except UserError as error:
             raise document.error([group, index], error) from None
     return cases
+
+
+NATIVE = Format(
+    title="kbench", loader="kbench.problems.native.load", impls=lambda op: impl_files(op.name), foreign=False
+)

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kbench.problems.interface import Data, Kernel
+from kbench.problems.interface import Data, ImplFunction
 from kbench.records.schema import Case
 
-Verdict = tuple[bool, str]
+_PassedAndMessage = tuple[bool, str]
 
 
-def install(ref_kernel: Kernel, generate: Callable[[Case, torch.Generator], Data], folder: Path) -> None:
+def install(ref_kernel: ImplFunction, generate: Callable[[Case, torch.Generator], Data], folder: Path) -> None:
     def generate_input(seed: int = 0, **case: int) -> Data:
         rng = torch.Generator("cuda" if torch.cuda.is_available() else "cpu")
         return generate(dict(case), rng.manual_seed(seed))
@@ -62,10 +62,14 @@ def _differences(received: Tensor, expected: Tensor, rtol: float = 1e-5, atol: f
     return []
 
 
-def _match_reference(data: Data, output: Tensor, reference: Callable[[Data], Tensor], **limits: float) -> Verdict:
-    differences = _differences(output, reference(data), **limits)
+def _match_reference(
+    data: Data, output: Tensor, reference: Callable[[Data], Tensor], **tolerances: float
+) -> _PassedAndMessage:
+    differences = _differences(output, reference(data), **tolerances)
     return not differences, " ".join(differences)
 
 
-def _make_match_reference(reference: Callable[[Data], Tensor], **limits: float) -> Callable[[Data, Tensor], Verdict]:
-    return lambda data, output: _match_reference(data, output, reference, **limits)
+def _make_match_reference(
+    reference: Callable[[Data], Tensor], **tolerances: float
+) -> Callable[[Data, Tensor], _PassedAndMessage]:
+    return lambda data, output: _match_reference(data, output, reference, **tolerances)

@@ -11,46 +11,52 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kbench.devices.nvidia.gpu import Device
+from kbench.devices.errors import is_machine_error
+from kbench.devices.interface import Device
 from kbench.numerics import nested, tolerance
 from kbench.numerics.compare import Expected
+from kbench.numerics.outcome import Outcome
 from kbench.numerics.precision import true_fp32
 from kbench.numerics.reference import Reference
 from kbench.problems.cases import DTYPES, is_dtype_name
-from kbench.problems.errors import fault, located, own_code
+from kbench.problems.errors import located_error, problem_code, problem_error
 from kbench.problems.importer import import_file
-from kbench.problems.interface import Data, Draw, Kernel, Outcome, custom_kernel, seed_everything
-from kbench.problems.native import gpumode_imports as board
-from kbench.records.schema import Case, case_text
-from kbench.worker.failures import is_the_machines
-from kbench.worker.protocol import OpSource
+from kbench.problems.interface import Data, Draw, ImplFunction, Problem, custom_kernel, seed_everything
+from kbench.problems.native import gpumode_imports
+from kbench.problems.op import OpSource
+from kbench.records.labels import case_text
+from kbench.records.schema import Case
 
 
-class OwnOp:
+def load(source: OpSource) -> Problem:
+    return NativeProblem(source)
+
+
+class NativeProblem:
     def __init__(self, source: OpSource) -> None:
-        with own_code(source):
+        with problem_code(source):
             module = import_file(Path(os.fsdecode(source.path)), f"kbench_op_{source.name.encode().hex()}")
         for function in ("generate", "reference"):
             if not callable(getattr(module, function, None)):
-                raise fault(source, f"an op must define {function}()")
+                raise problem_error(source, f"an op must define {function}()")
         self.source, self.modules, self._module = source, [module], module
         self.has_exact_inputs = hasattr(module, "generate_exact")
         self._derives = not (hasattr(module, "tolerance") or hasattr(module, "check"))
         self.notes = [tolerance.DERIVED] if self._derives else []
         self._factor = getattr(module, "TOLERANCE_FACTOR", 1)
         if not isinstance(self._factor, int | float) or not self._factor > 0:
-            raise fault(source, "TOLERANCE_FACTOR must be a number above 0")
+            raise problem_error(source, "TOLERANCE_FACTOR must be a number above 0")
         self._dtypes: dict[str, list[torch.dtype]] = {}
-        self._usual: dict[str, list[tolerance.Usual]] = {}
+        self._typicals: dict[str, list[tolerance.Typical]] = {}
 
     def import_impl(self, path: Path) -> types.ModuleType:
-        board.install(self._solve, self.generate, path.parent)
+        gpumode_imports.install(self._solve, self.generate, path.parent)
         return import_file(path, "kbench_impl")
 
     def open(self, device: Device, seed: int) -> None:
         pass
 
-    def kernel(self, module: types.ModuleType, path: Path) -> Kernel:
+    def kernel(self, module: types.ModuleType, path: Path) -> ImplFunction:
         return custom_kernel(module, path)
 
     def before_call(self, draw: Draw) -> None:
@@ -69,12 +75,16 @@ class OwnOp:
                 data = self._call(function, **self.arguments(case))
         data = (data,) if isinstance(data, Tensor) else data
         if not isinstance(data, tuple | list) or len(data) < len(names):
-            raise fault(self.source, f"{function} must return a tuple: {', '.join(names)}, then any output buffers")
+            raise problem_error(
+                self.source, f"{function} must return a tuple: {', '.join(names)}, then any output buffers"
+            )
         if not all(isinstance(item, Tensor) for item in data[len(names) :]):
             cause = f"{function} returns more than {', '.join(names)}, and the rest are not output buffers"
-            raise fault(self.source, f"{cause}. Each input needs an argument of reference() that has no default")
+            raise problem_error(
+                self.source, f"{cause}. Each input needs an argument of reference() that has no default"
+            )
         if any(item.device.type != rng.device.type for item in nested.tensors(data)):
-            raise fault(self.source, f"{function} must make its tensors on rng.device")
+            raise problem_error(self.source, f"{function} must make its tensors on rng.device")
         return tuple(data)
 
     def answer(self, draw: Draw) -> Reference:
@@ -89,20 +99,20 @@ class OwnOp:
             return Reference(exact, parts, near_miss=tolerance.NEAR_MISS)
         checks = hasattr(self._module, "check") and not draw.exact
         allowed = getattr(self._module, "EXACT_TOLERANCE", 0.0)
-        limits = self._limits(allowed if draw.exact or checks else self._call("tolerance", *inputs), values)
-        parts = [Expected(*row) for row in zip(values, limits, self._output_dtypes(draw, exact), strict=True)]
+        tolerances = self._tolerances(allowed if draw.exact or checks else self._call("tolerance", *inputs), values)
+        parts = [Expected(*row) for row in zip(values, tolerances, self._output_dtypes(draw, exact), strict=True)]
         plain = Reference(exact, parts)
         return Reference(exact, parts, functools.partial(self._check, plain, inputs)) if checks else plain
 
     def work(self, case: Case) -> tuple[int | None, int | None]:
         if not hasattr(self._module, "work"):
             return None, None
-        with own_code(self.source):
+        with problem_code(self.source):
             work = self._module.work
             counts = work(**{name: value for name, value in self.arguments(case).items() if _takes(work, name)})
         valid = isinstance(counts, dict) and all(isinstance(count, int | float) for count in counts.values())
         if not valid or not set(counts) <= {"bytes", "flops"}:
-            raise fault(self.source, 'work must return {"bytes": ..., "flops": ...}, or one of the two')
+            raise problem_error(self.source, 'work must return {"bytes": ..., "flops": ...}, or one of the two')
         return int(counts.get("bytes", 0)) or None, int(counts.get("flops", 0)) or None
 
     def _exact(self, inputs: Data) -> Outcome:
@@ -117,7 +127,7 @@ class OwnOp:
         updated = {name: named[name] for name in before if _versions(named[name]) != before[name]}
         if not (nested.tensors(returned) or (returned is None and updated)):
             hint = ". If it works in place, list that input under `in_place` in cases.toml" * (returned is None)
-            raise fault(self.source, f"reference must return tensors, not {type(returned).__name__}{hint}")
+            raise problem_error(self.source, f"reference must return tensors, not {type(returned).__name__}{hint}")
         outcome: Outcome = nested.mapped(Outcome(returned, updated), Tensor.detach)
         return outcome
 
@@ -127,7 +137,7 @@ class OwnOp:
         with true_fp32():
             own = nested.tensors(self._reference(nested.mapped(inputs, _computable)))
         if [each.shape for each in own] != [each.shape for each in nested.tensors(exact)]:
-            raise fault(self.source, "reference gives other shapes in float64 than in the inputs' own dtypes")
+            raise problem_error(self.source, "reference gives other shapes in float64 than in the inputs' own dtypes")
         return own
 
     def _output_dtypes(self, draw: Draw, exact: Outcome, own: list[Tensor] | None = None) -> list[torch.dtype]:
@@ -138,16 +148,16 @@ class OwnOp:
             return [*(buffer.dtype for buffer in buffers), *updated]
         if buffers:
             cause = f"generate gives {len(buffers)} tensors after {', '.join(named)}, and reference returns {count}"
-            raise fault(self.source, f"{cause}. Give one output buffer for each, or none")
+            raise problem_error(self.source, f"{cause}. Give one output buffer for each, or none")
         if key not in self._dtypes:
             self._dtypes[key] = [each.dtype for each in own or self._in_own_dtypes(draw.data, exact)][:count]
         return [*self._dtypes[key], *updated]
 
-    def _typical(self, draw: Draw, values: list[Tensor]) -> list[tolerance.Usual]:
+    def _typical(self, draw: Draw, values: list[Tensor]) -> list[tolerance.Typical]:
         key = case_text(draw.case)
         if all(each.numel() >= tolerance.FEW_ELEMENTS for each in values):
-            return [tolerance.Usual()] * len(values)
-        if key not in self._usual:
+            return [tolerance.Typical()] * len(values)
+        if key not in self._typicals:
             exact, own = [], []
             for seed in range(tolerance.SAMPLE_DRAWS):
                 data = self.generate(draw.case, torch.Generator(values[0].device).manual_seed(seed))
@@ -155,22 +165,22 @@ class OwnOp:
                 # A large output beside a small one needs no more than a sample.
                 exact.append([_head(each) for each in nested.tensors(outcome)])
                 own.append([_head(each) for each in self._in_own_dtypes(data, outcome)])
-            self._usual[key] = list(map(tolerance.usual, zip(*exact, strict=True), zip(*own, strict=True)))
-        pairs = zip(values, self._usual[key], strict=True)
-        return [usual if each.numel() < tolerance.FEW_ELEMENTS else tolerance.Usual() for each, usual in pairs]
+            self._typicals[key] = list(map(tolerance.typical_error, zip(*exact, strict=True), zip(*own, strict=True)))
+        pairs = zip(values, self._typicals[key], strict=True)
+        return [usual if each.numel() < tolerance.FEW_ELEMENTS else tolerance.Typical() for each, usual in pairs]
 
-    def _limits(self, allowed: Any, values: list[Tensor]) -> list[Tensor]:
+    def _tolerances(self, allowed: Any, values: list[Tensor]) -> list[Tensor]:
         several = len(values) > 1 and isinstance(allowed, tuple | list)
         try:
             return [
-                torch.as_tensor(limit, dtype=torch.float64, device=each.device).expand_as(each)
-                for each, limit in zip(values, allowed if several else [allowed] * len(values), strict=True)
+                torch.as_tensor(value, dtype=torch.float64, device=each.device).expand_as(each)
+                for each, value in zip(values, allowed if several else [allowed] * len(values), strict=True)
             ]
         except (TypeError, ValueError, RuntimeError) as error:
-            if is_the_machines(error):
+            if is_machine_error(error):
                 raise
             each = ", or a tuple with one of these for each result" * (len(values) > 1)
-            raise fault(
+            raise problem_error(
                 self.source, f"tolerance must return a number, or a tensor of the result's shape{each}"
             ) from None
 
@@ -182,12 +192,12 @@ class OwnOp:
             said = ask(outcome)
             passed = said is None or (not said if isinstance(said, str) else bool(said))
         except Exception as error:
-            if is_the_machines(error):
+            if is_machine_error(error):
                 raise
             # If it raises on the right answer too, the checker is at fault and not the impl.
-            with own_code(self.source):
+            with problem_code(self.source):
                 bool(ask(reference.ideal()))
-            return f"the op's check() rejects it: {located(self.source, error)}"
+            return f"the op's check() rejects it: {located_error(self.source, error)}"
         return None if passed else "the op's check() rejects it" + (f": {said}" if isinstance(said, str) else "")
 
     def _solve(self, data: Data) -> Any:
@@ -207,7 +217,7 @@ class OwnOp:
         return returned
 
     def _call(self, function: str, /, *args: Any, **kwargs: Any) -> Any:
-        with own_code(self.source):
+        with problem_code(self.source):
             return getattr(self._module, function)(*args, **kwargs)
 
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import Param, is_dtype_name, make_case, number, word
-from kbench.problems.files import shown
 from kbench.problems.toml import Document
+from kbench.system.paths import shown
 
 GROUPS = ("benchmark", "cpu", "test")
 # TOML takes 1e6 for a float.
@@ -30,7 +30,7 @@ def declared_params(document: Document) -> dict[str, Param]:
         if isinstance(param.default, str) and not (param.choices or is_dtype_name(name)):
             raise document.error(keys, f"{name} has text as its default, so it needs `choices`")
         try:
-            params[name] = _settled(name, param, keep_min=not plain and "min" in written)
+            params[name] = _normalised(name, param, keep_min=not plain and "min" in written)
             make_case(params, {})
         except UserError as error:
             raise document.error(keys, error) from None
@@ -63,13 +63,13 @@ def implied_params(document: Document, arguments: dict[str, object] | None, path
 def _implied(name: str, values: list[Any]) -> Param:
     if isinstance(values[0], bool | str):
         choices = () if isinstance(values[0], bool) or is_dtype_name(name) else tuple(dict.fromkeys(map(str, values)))
-        return _settled(name, Param(values[0], choices=choices))
+        return _normalised(name, Param(values[0], choices=choices))
     numbers = [value for value in values if not isinstance(value, str)]
     fractional = any(isinstance(value, float) for value in numbers)
     return Param(float(values[0]) if fractional else values[0], min(0 if fractional else 1, *numbers))
 
 
-def _settled(name: str, param: Param, *, keep_min: bool = False) -> Param:
+def _normalised(name: str, param: Param, *, keep_min: bool = False) -> Param:
     if isinstance(param.default, bool):
         return replace(param, default=word(name, param.default), choices=("false", "true"))
     if isinstance(param.default, str):

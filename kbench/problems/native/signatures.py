@@ -7,7 +7,8 @@ from pathlib import Path
 
 from kbench.errors import UserError
 from kbench.problems.cases import DTYPES
-from kbench.problems.files import read_bytes, shown
+from kbench.problems.files import read_bytes
+from kbench.system.paths import shown
 
 _ARITHMETIC = (ast.Expression, ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
 # 2**20 is a default, and 9**9**9 a hang.

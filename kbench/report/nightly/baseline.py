@@ -6,10 +6,13 @@ import msgspec
 
 from kbench.records.baseline import Baseline
 from kbench.records.comparison import Row
-from kbench.records.schema import Method, Run, case_text, commit_text, method_text
+from kbench.records.encode import indented_json
+from kbench.records.labels import case_text, commit_text
+from kbench.records.schema import Method, Run
 from kbench.report.comparison import row_figures, rows_grid
 from kbench.report.layout import aligned, paragraph
 from kbench.text import counted, printable
+from kbench.timing.methods import method_text
 from kbench.units import time_text
 
 
@@ -22,7 +25,7 @@ def baselines_text(baselines: Sequence[Baseline], width: int) -> str:
         lines += [printable(f"Baseline for {baseline.runs[0].environment.device}: {counted(len(rows), 'row')}"), ""]
         heading = None
         for (each, _), line in zip(rows, aligned(cells, "lrl") if cells else [], strict=True):
-            if heading != (now := f"{each.op} {each.impl} ({method_text(each.method or Method())})"):
+            if heading != (now := f"{each.op} {each.impl} ({method_text(each.method or Method(), each.mode)})"):
                 lines.append(printable(heading := now))
             lines.append(line)
         lines.append("")
@@ -44,7 +47,7 @@ def baselines_json(baselines: Sequence[Baseline]) -> str:
         for baseline in baselines
         for result, run in baseline.rows.values()
     ]
-    return msgspec.json.format(msgspec.json.encode({"rows": rows}), indent=1).decode()
+    return indented_json({"rows": rows})
 
 
 def accepted_text(rows: Sequence[Row], run: Run, width: int) -> str:
@@ -56,6 +59,6 @@ def accepted_text(rows: Sequence[Row], run: Run, width: int) -> str:
 def _origin(run: Run) -> str:
     commit = f", commit {text}" if (text := commit_text(run.environment)) else ""
     if run.pin is None:
-        return f"night {run.id}{commit}"
+        return f"nightly run {run.id}{commit}"
     verb = "set" if run.pin.action == "set" else "accepted"
     return f"{verb} on {(run.started or '')[:10]} from {run.pin.source}{commit}: {run.pin.note}".removesuffix(": ")

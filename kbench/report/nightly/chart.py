@@ -5,9 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kbench.records.history import Reading, Series
+from kbench.records.history import Reading, Series, Step
 from kbench.report.nightly.history import LEAST_RANGE, by_mark, step_text
-from kbench.stats.steps import Step
 from kbench.units import time_text
 
 WIDTH, HEIGHT = 420, 130

@@ -7,14 +7,13 @@ from itertools import groupby, pairwise
 
 import msgspec
 
-from kbench.records.history import Reading, Series
-from kbench.records.schema import case_text, method_text
+from kbench.records.history import History, Reading, Series, Step
+from kbench.records.labels import case_label, case_text
 from kbench.report.comparison import signed
 from kbench.report.layout import aligned, paragraph
-from kbench.report.tables import case_label
 from kbench.report.terminal import BOLD, DIM, GREEN, RED, styled
-from kbench.stats.steps import Step
 from kbench.text import counted, printable
+from kbench.timing.methods import method_text
 from kbench.units import time_text
 
 BARS, PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
@@ -24,13 +23,10 @@ _SPARK_WIDTH = 30
 LEAST_RANGE = 0.1
 _MAX_STEPS = 5
 
-Found = Sequence[tuple[Series, list[Step]]]
 
-
-def history_text(found: Found, width: int, bars: str, *, colour: bool) -> str:
+def history_text(found: History, width: int, bars: str, *, colour: bool) -> str:
     lines = []
-    for (device, op, method), group in groupby(found, lambda pair: (pair[0].device, pair[0].op, pair[0].method)):
-        title = f"{op} on {device or 'an unknown device'} ({method_text(method)})"
+    for title, group in groupby(found, lambda pair: series_title(pair[0])):
         lines += [*(styled(line, BOLD, colour) for line in paragraph(title, width))]
         lines += [*_table(list(group), width, bars, colour), ""]
     runs = len({reading.run for series, _ in found for reading in series.readings})
@@ -38,16 +34,20 @@ def history_text(found: Found, width: int, bars: str, *, colour: bool) -> str:
     return "\n".join([*lines, f"{len(found):,} series in {counted(runs, 'run')}, with {counted(steps, 'step')}."])
 
 
-def history_json(found: Found) -> str:
+def history_json(found: History) -> str:
     def point(each: Reading) -> dict[str, object]:
         return {"run": each.run, "started": each.started, "status": each.status, "time_us": each.time_us}
 
     # One series at a time, since a decade of points is gigabytes as objects.
     def one(series: Series, steps: list[Step]) -> msgspec.Raw:
-        names = {name: getattr(series, name) for name in ("device", "op", "impl", "case", "method")}
+        names = {name: getattr(series, name) for name in ("device", "op", "impl", "case", "method", "mode")}
         return msgspec.Raw(msgspec.json.encode({**names, "steps": steps, "points": list(map(point, series.readings))}))
 
     return msgspec.json.encode({"series": [one(*pair) for pair in found]}).decode()
+
+
+def series_title(series: Series) -> str:
+    return f"{series.op} on {series.device or 'an unknown device'} ({method_text(series.method, series.mode)})"
 
 
 def step_text(step: Step) -> str:
@@ -77,7 +77,7 @@ def sparkline(readings: Sequence[Reading], width: int, bars: str) -> str:
     return "".join("x" if each is None else bars[round(3.499 + 6.99 * (each - middle) / span)] for each in levels)
 
 
-def _table(found: Found, width: int, bars: str, colour: bool) -> list[str]:
+def _table(found: History, width: int, bars: str, colour: bool) -> list[str]:
     terse = max(len(case_text(series.case)) for series, _ in found) > width - 24 - _SPARK_WIDTH
 
     def cells(series: Series) -> list[str]:

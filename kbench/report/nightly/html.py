@@ -7,34 +7,35 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import msgspec
 from markupsafe import Markup
 
 from kbench.records.baseline import Baseline
 from kbench.records.comparison import Row
-from kbench.records.results import failed
-from kbench.records.schema import Run, case_text, method_text
+from kbench.records.history import History
+from kbench.records.labels import case_label, case_text
+from kbench.records.results import failed, group_by, is_red
+from kbench.records.schema import Run
 from kbench.report.nightly import chart
-from kbench.report.nightly.history import Found, latest_text, step_text
+from kbench.report.nightly.history import latest_text, series_title, step_text
 from kbench.report.nightly.summary import HEADER, figures
 from kbench.report.pictures.curves import time_pictures
 from kbench.report.pictures.plots import impl_mark, roofline_pictures
-from kbench.report.tables import case_label, provenance, tables
+from kbench.report.tables import provenance, tables
 from kbench.text import counted, printable
-from kbench.workflows.compare.matching import narrowed
-from kbench.workflows.nightly.verdicts import is_red
 
 
 @dataclass
 class Latest:
     run: Run
-    # A night's verdicts.
+    # A nightly run's verdicts.
     rows: list[Row] = field(default_factory=list)
     baseline: Baseline | None = None
     # Why it could not be judged.
     problem: str | None = None
 
 
-def report_html(latest: Sequence[Latest], found: Found) -> str:
+def report_html(latest: Sequence[Latest], found: History) -> str:
     def plain(value: object) -> object:
         return printable(value, keep_newlines=True) if type(value) is str else value
 
@@ -44,7 +45,7 @@ def report_html(latest: Sequence[Latest], found: Found) -> str:
     named: list[Any] = [*(series for series, _ in found), *(result for each in latest for result in each.run.results)]
     pairs = {(each.op, each.impl) for each in named} | {(row.op, row.impl) for each in latest for row in each.rows}
     return template.render(
-        nights=[_attention(each) for each in latest],
+        runs=[_attention(each) for each in latest],
         ops=[part for each in latest for part in _ops(each.run)],
         history=list(_history(latest, found)),
         op_names=sorted({op for op, _ in pairs}),
@@ -82,8 +83,9 @@ def _attention(latest: Latest) -> dict[str, Any]:
 
 
 def _ops(run: Run) -> Iterator[dict[str, Any]]:
-    for op in dict.fromkeys(result.op for result in run.results):
-        own = narrowed(run, [op], [])
+    groups = group_by(run.results, lambda result: (result.op, result.method and result.method.name, result.mode))
+    for (op, *_), results in groups.items():
+        own = msgspec.structs.replace(run, results=results)
         yield {
             "op": op,
             "run": run.id,
@@ -98,13 +100,13 @@ def _inline(svg: str) -> Markup:
     return Markup(re.sub(r' xmlns(:\w+)?="[^"]*"', "", svg, count=2))
 
 
-def _history(latest: Sequence[Latest], found: Found) -> Iterator[dict[str, Any]]:
+def _history(latest: Sequence[Latest], found: History) -> Iterator[dict[str, Any]]:
     baselines = {each.run.environment.device: each.baseline.rows for each in latest if each.baseline}
     for series, steps in found:
-        key = (series.op, series.impl, frozenset(series.case.items()), series.method)
+        key = (series.op, series.impl, frozenset(series.case.items()), series.method, series.mode)
         pinned = baselines.get(series.device, {}).get(key)
         yield {
-            "group": f"{series.op} on {series.device or 'an unknown device'} ({method_text(series.method)})",
+            "group": series_title(series),
             "op": series.op,
             "impl": series.impl,
             "case": case_text(series.case),

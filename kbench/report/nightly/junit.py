@@ -1,17 +1,17 @@
-"""A night as JUnit XML. It holds a failure or an error exactly when the night's exit code is not 0."""
+"""A nightly run as JUnit XML. It holds a failure or an error exactly when the nightly run's exit code is not 0."""
 
 import re
 import xml.etree.ElementTree as ET
 
 from kbench.records.comparison import Comparison, Row
+from kbench.records.labels import case_label
+from kbench.records.results import is_red
 from kbench.records.schema import Run
 from kbench.report.nightly.summary import HEADER, figures, headline
-from kbench.report.tables import case_label
 from kbench.text import printable
-from kbench.workflows.nightly.verdicts import is_red
 
 
-def night_junit(run: Run, comparison: Comparison | None) -> bytes:
+def nightly_junit(run: Run, comparison: Comparison | None) -> bytes:
     assert run.night
     root = ET.Element("testsuites", name="kbench")
     suite = ET.SubElement(root, "testsuite", name=_text(run.night.suite), timestamp=(run.started or "")[:19])
@@ -23,6 +23,7 @@ def night_junit(run: Run, comparison: Comparison | None) -> bytes:
         if result.status == "skipped" and result.verdict != "missing":
             ET.SubElement(ET.SubElement(suite, "testcase", named), "skipped", message=_text(result.message or ""))
     if run.night.exit_code and (not run.complete or not any(map(is_red, rows))):
+        # CI systems follow a test by its name, so this one keeps the name that it was released with.
         case = ET.SubElement(suite, "testcase", classname="kbench", name="the night")
         ET.SubElement(case, "error", message=_text(headline(run, comparison)))
     for element in (root, suite):

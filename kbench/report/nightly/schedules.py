@@ -1,4 +1,4 @@
-"""A night's command as a definition for cron, systemd, GitHub Actions or Slurm."""
+"""A nightly run's command as a definition for cron, systemd, GitHub Actions or Slurm."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 
 from kbench.errors import UserError
-from kbench.records.schema import Slurm
+from kbench.records.schema import SlurmOptions
 
 # The most that Debian's cron takes as a command.
 _CRON_CHARACTERS = 998
@@ -33,7 +33,7 @@ def cron(schedule: Schedule) -> str:
             f"the command has {len(command)} characters, more than cron takes. Shorten PATH, or use systemd."
         )
     return (
-        "# Add this with `crontab -e`. cron mails what is printed, and a green night prints nothing.\n"
+        "# Add this with `crontab -e`. cron mails what is printed, and a green run prints nothing.\n"
         f"{schedule.minute} {schedule.hour} * * * {command}\n"
     )
 
@@ -54,7 +54,7 @@ Description=kbench nightly
 Type=oneshot
 WorkingDirectory={folder}
 ExecStart={" ".join(map(word, schedule.command))}
-# kbench saves the night and ends its workers itself.
+# kbench saves the run and ends its workers itself.
 KillMode=mixed
 """
     timer = f"""\
@@ -108,7 +108,7 @@ jobs:
           commit=$(git rev-parse --verify --quiet refs/remotes/origin/{_BRANCH} ||
             git commit-tree -m "Start the history" "$(git mktree < /dev/null)")
           git worktree add --detach "$RUNNER_TEMP/results" "$commit"
-      - name: Run the night
+      - name: Run the suite
         run: |
           cd {inert(shlex.quote(f"./{schedule.prefix}"))}
           # shellcheck disable=SC2016
@@ -120,7 +120,7 @@ jobs:
         run: |
           cd "$RUNNER_TEMP/results"
           git add --all -- ':(glob)*.json'
-          git commit --message "Night of $(date -u +%F)"
+          git commit --message "Nightly run of $(date -u +%F)"
           git push origin HEAD:refs/heads/{_BRANCH} ||
             {{ git pull --rebase origin {_BRANCH} && git push origin HEAD:refs/heads/{_BRANCH}; }}
       - uses: actions/upload-artifact@v4
@@ -133,18 +133,18 @@ jobs:
 """
 
 
-def sbatch(schedule: Schedule, job: Slurm) -> str:
+def sbatch(schedule: Schedule, job: SlurmOptions) -> str:
     at = f"{schedule.hour:02}:{schedule.minute:02}"
-    wishes = [f"--partition={job.partition}"] * bool(job.partition) + [f"--gres=gpu:{job.gpus}"] * (job.gpus != "0")
-    wishes += ["--job-name=kbench-nightly", f"--time={job.minutes}", "--no-requeue"]
-    wishes += ["--output=kbench-nightly.log", "--open-mode=append"]
-    header = "\n".join(f"#SBATCH {wish}" for wish in wishes)
+    options = [f"--partition={job.partition}"] * bool(job.partition) + [f"--gres=gpu:{job.gpus}"] * (job.gpus != "0")
+    options += ["--job-name=kbench-nightly", f"--time={job.minutes}", "--no-requeue"]
+    options += ["--output=kbench-nightly.log", "--open-mode=append"]
+    header = "\n".join(f"#SBATCH {option}" for option in options)
     return f"""\
 #!/bin/bash
 # Start it once with: sbatch --begin={at} FILE. End it with: scancel --name=kbench-nightly
 {header}
 
-# The next night is queued first, so that no failure of this one ends the series.
+# The next run is queued first, so that no failure of this one ends the series.
 sbatch --begin="$(date --date=tomorrow +%F)T{at}" "$0"
 cd {shlex.quote(schedule.folder)} && exec {shlex.join(schedule.command)}
 """

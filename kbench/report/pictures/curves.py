@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from kbench.engine.scores import ranked_time
-from kbench.records.schema import Case, Result, Run, case_text, method_text
+from kbench.records.labels import case_text
+from kbench.records.results import group_by
+from kbench.records.schema import Case, Method, Result, Run
 from kbench.report.pictures.plots import (
     Band,
     impl_mark,
@@ -23,6 +24,7 @@ from kbench.report.pictures.plots import (
     stacked,
 )
 from kbench.text import printable
+from kbench.timing.methods import method_text, ranked_time
 from kbench.units import time_text
 
 _HEIGHT_IN = 3.9
@@ -50,18 +52,21 @@ class _Chart:
 
 
 def curves_picture(run: Run, form: str) -> bytes:
-    by_op: dict[str, list[Result]] = {}
-    for result in run.results:
-        if result.role == "benchmark":
-            by_op.setdefault(result.op, []).append(result)
+    benchmarks = [result for result in run.results if result.role == "benchmark"]
+    groups = group_by(benchmarks, lambda result: (result.op, result.method and result.method.name, result.mode))
+    # The picture's title names the method, unless there are several.
+    mixed = len({key[1:] for key in groups}) > 1
     bands: list[Band] = []
-    for op, results in by_op.items():
-        impls = _timed_impls(results)
-        charts = [chart for chart in _charts(op, results) if chart.times]
+    for (op, _, mode), results in groups.items():
+        impls, name = (
+            _timed_impls(results),
+            f"{op} ({method_text(results[0].method or Method(), mode)})" if mixed else op,
+        )
+        charts = [chart for chart in _charts(name, results) if chart.times]
         bands += [(_HEIGHT_IN, partial(_draw, chart, impls, run.baselines.get(op, "torch"))) for chart in charts]
     if not bands:
         return nothing_picture(form, run.environment.device)
-    method = next((f" ({method_text(result.method)})" for result in run.results if result.method), "")
+    method = next((f" ({method_text(each.method, each.mode)})" for each in benchmarks if each.method and not mixed), "")
     return stacked(bands, form, f"{run.environment.device or 'An unknown device'}{method}", _WIDTH_IN)
 
 

@@ -13,12 +13,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from kbench.records.roofline import Limits
+from kbench.records.profile import time_by_name
+from kbench.records.results import group_by
+from kbench.records.roofline import Roofline
 from kbench.records.schema import Result, Run
 from kbench.report.profile import by_case
 from kbench.text import printable
 from kbench.units import size_text, time_text
-from kbench.worker.profiling.trace import time_by_name
 
 # A name with dollar signs is not a formula, and an SVG's text stays text.
 _STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "font.size": 9, "axes.titlelocation": "left"}
@@ -85,10 +86,7 @@ def stacked(bands: Sequence[Band], form: str, title: str | None, width_in: float
 
 
 def _rooflines(run: Run) -> list[Panel]:
-    by_op: dict[str, list[Result]] = {}
-    for result in run.results:
-        if result.time_us and result.work_bytes:
-            by_op.setdefault(result.op, []).append(result)
+    by_op = group_by((result for result in run.results if result.time_us and result.work_bytes), lambda each: each.op)
     return [
         (
             _ROOFLINE_IN,
@@ -98,40 +96,40 @@ def _rooflines(run: Run) -> list[Panel]:
     ]
 
 
-def _arithmetic(results: Sequence[Result], limits: Limits | None, axes: Axes) -> None:
+def _arithmetic(results: Sequence[Result], roofline: Roofline | None, axes: Axes) -> None:
     def point(result: Result) -> tuple[float, float]:
         flops = result.work_flops or 0
         return flops / (result.work_bytes or 1), flops / (result.time_us or 1) / 1e6
 
     _points(axes, results, point)
-    if limits and limits.tflops:
-        rate = limits.sizes_bytes[-1] / limits.read_us[-1] / 1e6
+    if roofline and roofline.tflops:
+        rate = roofline.sizes_bytes[-1] / roofline.read_us[-1] / 1e6
         intensities = [point(result)[0] for result in results]
-        ridges = [tflops / rate for tflops in limits.tflops.values()]
+        ridges = [tflops / rate for tflops in roofline.tflops.values()]
         low, high = min(*intensities, *ridges) / 3, max(*intensities, *ridges) * 3
         top = max(*ridges, *(point(result)[1] / rate for result in results))
         axes.plot([low, top], [low * rate, top * rate], color=_GREY, linewidth=1)
         axes.annotate(f"  memory, {rate:.2f} TB/s", (low, low * rate), color=_GREY, va="top")
         # fp16 and bf16 are too close for a label each.
-        roofs = itertools.groupby(limits.tflops, lambda name: name.endswith("16") or name)
+        roofs = itertools.groupby(roofline.tflops, lambda name: name.endswith("16") or name)
         for names in (list(group) for _, group in roofs):
-            tflops = max(limits.tflops[name] for name in names)
+            tflops = max(roofline.tflops[name] for name in names)
             axes.plot([tflops / rate, high], [tflops] * 2, color=_GREY, linewidth=1)
-            label = ", ".join(f"{name}: {limits.tflops[name]:.0f}" for name in names)
+            label = ", ".join(f"{name}: {roofline.tflops[name]:.0f}" for name in names)
             axes.annotate(f"{label}  ", (tflops / rate, tflops), color=_GREY, ha="right")
     fewer = any(result.limit and result.limit.less_arithmetic for result in results)
     note = "; hollow: does less arithmetic than the op declares" if fewer else ""
     _finish(axes, f"{results[0].op}: roofline{note}", "declared FLOPs per byte", "declared TFLOP/s")
 
 
-def _bandwidth(results: Sequence[Result], limits: Limits | None, axes: Axes) -> None:
+def _bandwidth(results: Sequence[Result], roofline: Roofline | None, axes: Axes) -> None:
     """With no arithmetic the roof is bandwidth alone, and that depends on the size."""
     _points(axes, results, lambda each: (each.work_bytes or 0, (each.work_bytes or 0) / (each.time_us or 1) / 1e3))
-    if limits:
+    if roofline:
         sizes = [result.work_bytes or 0 for result in results]
         named = {result.limit.name for result in results if result.limit} & {"write", "copy"} or {"read"}
         for name, style in zip(sorted(named), ("-", "--"), strict=False):
-            curve = zip(limits.sizes_bytes, getattr(limits, f"{name}_us"), strict=True)
+            curve = zip(roofline.sizes_bytes, getattr(roofline, f"{name}_us"), strict=True)
             near = [(size, size / time_us / 1e3) for size, time_us in curve if min(sizes) / 5 < size < max(sizes) * 5]
             axes.plot([x for x, _ in near], [y for _, y in near], style, color=_GREY, lw=1, label=f"a bare {name}")
     _finish(axes, f"{results[0].op}: roofline by size", "bytes moved", "GB/s")

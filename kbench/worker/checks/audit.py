@@ -8,13 +8,15 @@ from torch import Tensor
 
 from kbench.numerics import nested
 from kbench.numerics.compare import as_real, errors
+from kbench.numerics.outcome import Answer, Outcome
 from kbench.numerics.tolerance import FEW_ELEMENTS
-from kbench.problems.interface import Answer, Draw, Outcome
+from kbench.problems.interface import Draw
 from kbench.records.schema import Case, Finding, Method
-from kbench.worker.case_runner import Bench
-from kbench.worker.loaded_impl import Rig
+from kbench.worker.case_runner import CaseRunner
+from kbench.worker.loaded_impl import LoadedImpl
 
-# A dummy can pass one set of inputs by chance, as when the dropped element is close to 0.
+# A dummy is an answer that is known to be wrong. It can pass one set of inputs by chance, as when the
+# dropped element is close to 0.
 _DRAWS = 8
 _MOST_DRAWS = 64
 _FOREIGN_DRAWS = 2
@@ -22,41 +24,41 @@ _FOREIGN_DRAWS = 2
 _ROUNDING_ULPS = 4
 
 # A wrong value for each of the right outputs, or none at all where the dummy does not apply.
-_Dummy = Callable[[Bench, Draw, list[Tensor]], Sequence[Tensor]]
+_Dummy = Callable[[CaseRunner, Draw, list[Tensor]], Sequence[Tensor]]
 
 
-def _zeros(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+def _zeros(runner: CaseRunner, draw: Draw, right: list[Tensor]) -> list[Tensor]:
     return [torch.zeros_like(each) for each in right]
 
 
-def _stale(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
-    return _answered(bench, bench.draw(exact=draw.exact))
+def _stale(runner: CaseRunner, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return _answered(runner, runner.draw(exact=draw.exact))
 
 
-def _constant(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
-    return [each.fill_(as_real(each).float().mean().nan_to_num().item()) for each in _stale(bench, draw, right)]
+def _constant(runner: CaseRunner, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    return [each.fill_(as_real(each).float().mean().nan_to_num().item()) for each in _stale(runner, draw, right)]
 
 
-def _input(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+def _input(runner: CaseRunner, draw: Draw, right: list[Tensor]) -> list[Tensor]:
     return nested.tensors(draw.data)[:1] * len(right)
 
 
-def _input_tail(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+def _input_tail(runner: CaseRunner, draw: Draw, right: list[Tensor]) -> list[Tensor]:
     given = nested.tensors(draw.data)
     data = nested.replaced(draw.data, [*map(_without_last, given[:1]), *given[1:]])
-    return _answered(bench, replace(draw, data=data))
+    return _answered(runner, replace(draw, data=data))
 
 
-def _output_tail(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+def _output_tail(runner: CaseRunner, draw: Draw, right: list[Tensor]) -> list[Tensor]:
     return list(map(_without_last, right))
 
 
-def _half(bench: Bench, draw: Draw, right: list[Tensor]) -> list[Tensor]:
-    count, wide = len(bench.rig.op.source.inputs), (torch.float32, torch.float64)
+def _half(runner: CaseRunner, draw: Draw, right: list[Tensor]) -> list[Tensor]:
+    count, wide = len(runner.impl.problem.source.inputs), (torch.float32, torch.float64)
     if not any(each.dtype in wide for each in nested.tensors(draw.data[:count])):
         return []
     rounded = nested.mapped(draw.data[:count], lambda each: each.half().to(each.dtype) if each.dtype in wide else each)
-    return _answered(bench, replace(draw, data=(*rounded, *draw.data[count:])))
+    return _answered(runner, replace(draw, data=(*rounded, *draw.data[count:])))
 
 
 DUMMIES: dict[str, _Dummy] = {
@@ -67,37 +69,37 @@ DUMMIES: dict[str, _Dummy] = {
     "a dropped last output element": _output_tail,
     "half-precision inputs": _half,
 }
-# Another's tolerance cannot be tightened, so only what makes a pass worthless is worth saying.
+# A foreign problem's tolerance cannot be tightened, so only what makes a pass worthless is worth saying.
 _FOREIGN_DUMMIES: dict[str, _Dummy] = {"zeros": _zeros, "a constant output": _constant}
 
 
-def audit(rig: Rig, case: Case) -> list[Finding]:
-    own = rig.op.source.kind == "own"
-    # A bench of its own: the dummies need every input to vary, whatever the method keeps constant.
-    bench = Bench(replace(rig, method=Method()), case)
-    with bench.device.own_memory():
-        weak = ", ".join(_passing_dummies(bench) if own else _passing_foreign_dummies(bench))
+def audit(impl: LoadedImpl, case: Case) -> list[Finding]:
+    own = not impl.problem.source.foreign
+    # A case runner of its own: the dummies need every input to vary, whatever the method keeps constant.
+    runner = CaseRunner(replace(impl, method=Method()), case)
+    with runner.device.harness_memory():
+        weak = ", ".join(_passing_dummies(runner) if own else _passing_foreign_dummies(runner))
     message = (
         f"the op's tolerance is weak: it passes {weak}. State a tighter tolerance() or check() in its op.py."
         if own
         else f"the problem's check is weak: it passes {weak}, so passing it says little about a solution."
     )
-    return [*rig.op.notes, *([Finding("weak-op", message)] if weak else [])]
+    return [*impl.problem.notes, *([Finding("weak-op", message)] if weak else [])]
 
 
-def _passing_dummies(bench: Bench) -> list[str]:
-    """Each output is tried alone, since a strict limit on one must not hide a loose limit on another."""
+def _passing_dummies(runner: CaseRunner) -> list[str]:
+    """Each output is tried alone, since a strict tolerance for one must not hide a loose one for another."""
     caught: set[tuple[str, int]] = set()
     slipped: set[tuple[str, int]] = set()
     for turn in range(_MOST_DRAWS):
-        draw = bench.draw(exact=bench.has_exact_inputs and turn % 2 == 0)
-        answer = bench.answer(draw)
+        draw = runner.draw(exact=runner.has_exact_inputs and turn % 2 == 0)
+        answer = runner.answer(draw)
         ideal = answer.ideal()
         assert ideal
         right = nested.tensors(ideal)
         for name, dummy in DUMMIES.items():
             undecided = [index for index in range(len(right)) if (name, index) not in caught]
-            wrong = dummy(bench, draw, right) if undecided else []
+            wrong = dummy(runner, draw, right) if undecided else []
             for index in undecided:
                 if not wrong or not _passes(answer, ideal, [*right[:index], wrong[index], *right[index + 1 :]]):
                     caught.add((name, index))
@@ -116,15 +118,15 @@ def _is_small(draw: Draw) -> bool:
     return all(each.numel() < FEW_ELEMENTS for each in nested.tensors(draw.data))
 
 
-def _passing_foreign_dummies(bench: Bench) -> list[str]:
+def _passing_foreign_dummies(runner: CaseRunner) -> list[str]:
     passing = list(_FOREIGN_DUMMIES)
     for _ in range(_FOREIGN_DRAWS):
-        draw = bench.draw()
-        answer = bench.answer(draw)
+        draw = runner.draw()
+        answer = runner.answer(draw)
         ideal = answer.ideal()
         if ideal is None or not (right := nested.tensors(ideal)):
             return []
-        passing = [name for name in passing if _passes(answer, ideal, _FOREIGN_DUMMIES[name](bench, draw, right))]
+        passing = [name for name in passing if _passes(answer, ideal, _FOREIGN_DUMMIES[name](runner, draw, right))]
         if not passing:
             break
     return passing
@@ -138,8 +140,8 @@ def _passes(answer: Answer, ideal: Outcome, outputs: Sequence[Tensor]) -> bool:
     return not answer.judge(outcome, explain=False).problem
 
 
-def _answered(bench: Bench, draw: Draw) -> list[Tensor]:
-    return nested.tensors(bench.answer(draw).ideal())
+def _answered(runner: CaseRunner, draw: Draw) -> list[Tensor]:
+    return nested.tensors(runner.answer(draw).ideal())
 
 
 def _beyond_rounding(wrong: Tensor, right: Tensor) -> bool:

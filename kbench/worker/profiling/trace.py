@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 import msgspec
 
 from kbench.devices.nvidia.kernel_names import readable
-from kbench.records.profile import HostEvent, Launch, Step, Trace
+from kbench.records.profile import HostEvent, Trace, TracedLaunch
 
 # The annotation around each call of the impl.
 CALL = "kbench call"
@@ -35,23 +34,6 @@ def traced_calls(document: dict[str, Any], *, on_gpu: bool) -> list[Trace]:
     return [_trace(events, call, on_gpu) for call in calls]
 
 
-def grouped(steps: Sequence[Launch]) -> list[Launch]:
-    """One entry for each name and shape, in the order of their first launches."""
-    groups: dict[tuple[object, ...], Launch] = {}
-    for step in steps:
-        fields = {name: getattr(step, name) for name in Launch.__struct_fields__ if name not in ("time_us", "count")}
-        group = groups.setdefault(tuple(fields.values()), Launch(**fields, time_us=0, count=0))
-        group.time_us, group.count = round(group.time_us + step.time_us, 3), group.count + step.count
-    return list(groups.values())
-
-
-def time_by_name(launches: Sequence[Launch]) -> dict[str, float]:
-    times: dict[str, float] = {}
-    for launch in launches:
-        times[launch.name] = times.get(launch.name, 0) + launch.time_us
-    return times
-
-
 def _trace(events: list[Event], call: Event, on_gpu: bool) -> Trace:
     began = call["ts"]
     inside = [event for event in events if began <= event["ts"] < _end(call) and event is not call]
@@ -64,7 +46,7 @@ def _trace(events: list[Event], call: Event, on_gpu: bool) -> Trace:
             for event in _launched(events, call)
         ]
     else:
-        steps = [Step(kind="operator", name=each["name"], **_placed(each, began)) for each in operators]
+        steps = [TracedLaunch(kind="operator", name=each["name"], **_placed(each, began)) for each in operators]
     busy_us, steps = _with_gaps(steps)
     memory = (event["args"] for event in inside if event["name"] == "[memory]")
     changes = [each["Bytes"] for each in memory if bool(each["Device Type"]) == on_gpu]
@@ -95,9 +77,9 @@ def _launched(events: list[Event], call: Event) -> list[Event]:
     return [event for event in events if event["cat"] in _ON_DEVICE and before < event["args"]["correlation"] < after]
 
 
-def _launch(event: Event, began: float, origin: Event | None, operators: list[Event]) -> Step:
+def _launch(event: Event, began: float, origin: Event | None, operators: list[Event]) -> TracedLaunch:
     args, kind = event["args"], _ON_DEVICE[event["cat"]]
-    return Step(
+    return TracedLaunch(
         kind=kind,
         name=readable(event["name"]) if kind == "kernel" else event["name"].partition(" (")[0],
         grid=tuple(args["grid"]) if "grid" in args else None,
@@ -116,7 +98,7 @@ def _placed(event: Event, began: float) -> dict[str, Any]:
     return {"full_name": event["name"], "start_us": round(event["ts"] - began, 3), "time_us": round(event["dur"], 3)}
 
 
-def _with_gaps(steps: list[Step]) -> tuple[float, list[Step]]:
+def _with_gaps(steps: list[TracedLaunch]) -> tuple[float, list[TracedLaunch]]:
     """Steps on several streams can overlap, and the time that they share counts once."""
     busy_us, placed = 0.0, []
     reached = steps[0].start_us if steps else 0.0

@@ -1,13 +1,14 @@
 """What differs between two sides, apart from their times."""
 
-from kbench.records.profile import Launch
-from kbench.records.schema import Environment, Result, Run, Telemetry, commit_text, method_text
+from kbench.records.labels import commit_text
+from kbench.records.profile import Launch, time_by_name
+from kbench.records.schema import FORWARD, KINDS, Environment, Result, Run, Telemetry
+from kbench.timing.methods import find_method, method_text
 from kbench.units import shape_text, size_text, time_text
-from kbench.worker.profiling.trace import time_by_name
 
 _ENVIRONMENT = {
     "device": "device",
-    "uuid": "card",
+    "uuid": "GPU",
     "driver": "driver",
     "cuda": "CUDA",
     "cudnn": "cuDNN",
@@ -44,24 +45,34 @@ def obstacles(a: Run, b: Run, old: Result | None, new: Result | None) -> list[st
     """Why the two times are not of the same quantity."""
     if on_cpu_and_gpu(a, b):
         return ["one run is on the CPU and the other on a GPU"]
-    found = []
+    found = _unknown(a, old) + _unknown(b, new)
     if a.environment.device != b.environment.device:
         found.append(_change("device", a.environment.device, b.environment.device))
-    if old and new and old.method and new.method and old.method != new.method:
-        found.append(f"method ({method_text(old.method)}) -> ({method_text(new.method)})")
+    if old and new and old.method and new.method and (old.method, old.mode) != (new.method, new.mode):
+        found.append(f"method ({method_text(old.method, old.mode)}) -> ({method_text(new.method, new.mode)})")
     if old and new and old.op_hash and new.op_hash and old.op_hash != new.op_hash:
         found.append(f"the definition of {old.op} changed")
-    return found
+    return list(dict.fromkeys(found))
 
 
-def reasons(old: Result, new: Result, environment: list[str]) -> list[str]:
+def _unknown(run: Run, result: Result | None) -> list[str]:
+    """What a later release stored. Nothing here says how such times vary, or what they stand for."""
+    found = [f"runs of the kind {run.kind}"] if run.kind not in KINDS else []
+    if result and result.method and not find_method(result.method):
+        found.append(f"the method {result.method.name} with a {result.method.cache} cache")
+    if result and result.mode != FORWARD:
+        found.append(f"the mode {result.mode}")
+    return [f"this kbench does not know {what}" for what in found]
+
+
+def other_differences(old: Result, new: Result, environment: list[str]) -> list[str]:
     found = ["the impl's source changed"] if old.impl_hash != new.impl_hash else []
     if not found and None not in (old.imports_hash, new.imports_hash) and old.imports_hash != new.imports_hash:
         found.append("a module that it imports from this folder changed")
     if old.kernels is not None and new.kernels is not None:
         found += _kernel_differences(old.kernels, new.kernels)
     if old.telemetry and new.telemetry:
-        found += _card_differences(old.telemetry, new.telemetry)
+        found += _gpu_differences(old.telemetry, new.telemetry)
     found += environment
     if old.processes and new.processes and (before := _tuning(old)) != (after := _tuning(new)):
         found.append(f"tuned configuration ({before}) -> ({after})")
@@ -110,7 +121,7 @@ def _traits(launches: list[Launch]) -> dict[str, str]:
     return {label: "/".join(dict.fromkeys(values)) for label, values in columns.items()}
 
 
-def _card_differences(a: Telemetry, b: Telemetry) -> list[str]:
+def _gpu_differences(a: Telemetry, b: Telemetry) -> list[str]:
     def apart(old: int | None, new: int | None) -> bool:
         return bool(old and new and abs(new - old) > _CLOCK_SHARE * old)
 

@@ -7,18 +7,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-from kbench.records.schema import Result, Run, case_text
-from kbench.stats.intervals import GPU_CLOCK, Evidence, side, unpaired
+from kbench.records.labels import case_text
+from kbench.records.schema import Result, Run
+from kbench.stats.intervals import Evidence, process_times, unpaired
+from kbench.stats.noise import CPU_NOISE, GPU_NOISE, UNSTEADY_SHARE, is_unsteady
 from kbench.text import counted
 
-SAME_SITTING = 0.003
-OTHER_DAY_OR_CARD = 0.012
-HOST = 0.02
-# A time that holds host work, or that was taken on a throttled or shared card, depends on the day.
-UNSTEADY = 0.05
-
-_UNSTEADY_FINDINGS = {"host-sync", "throttled", "gpu-shared"}
-_SITTING = timedelta(hours=6)
+_WITHIN_HOURS = timedelta(hours=6)
 _MIN_CHANGES = 20
 _MAD_TO_DEVIATION = 1.4826
 _HOST_SPREADS = 1.5
@@ -35,13 +30,17 @@ class Drift:
 def run_drift(a: Run, b: Run, history: Sequence[Run]) -> Drift:
     """`history` is other runs, newest first. B is left out: how it differs from A is the question."""
     if a.environment.device_type == "cpu":
-        assumed = Drift(HOST, "assumed for a host clock", on_host=True)
-    elif _one_sitting(a, b):
-        assumed = Drift(SAME_SITTING, "set from H100 runs on one card within hours")
+        assumed = Drift(CPU_NOISE.drift_share, "assumed for a host clock", on_host=True)
+    elif _same_gpu_within_hours(a, b):
+        assumed = Drift(GPU_NOISE.drift_share, "set from H100 runs on one GPU within hours")
     else:
-        assumed = Drift(OTHER_DAY_OR_CARD, "set from H100 runs on different cards")
+        assumed = Drift(GPU_NOISE.other_gpu_drift_share, "set from H100 runs on different GPUs")
     runs = [run for run in history if run.id != b.id and run.environment.device == a.environment.device]
-    steps = [(old, new) for new, old in pairwise(runs) if _one_sitting(old, new) or not _one_sitting(a, b)]
+    steps = [
+        (old, new)
+        for new, old in pairwise(runs)
+        if _same_gpu_within_hours(old, new) or not _same_gpu_within_hours(a, b)
+    ]
     changes = [each for old, new in steps for each in _unchanged(old, new)]
     if len(steps) < 2 or len(changes) < _MIN_CHANGES:
         return assumed
@@ -58,20 +57,16 @@ def row_drift(drift: Drift, a: Result, b: Result) -> float:
     # Whatever scatters the samples of one run, a busy neighbour or a launch's two modes, moves whole runs too.
     scatter = max(a.spread_pct or 0, b.spread_pct or 0) / 100
     if unsteady or drift.on_host:
-        return max(drift.deviation, UNSTEADY if unsteady else 0, _HOST_SPREADS * scatter)
-    return max(math.hypot(drift.deviation, GPU_CLOCK.noise_us / (a.time_us or math.inf)), _GPU_SPREADS * scatter)
+        return max(drift.deviation, UNSTEADY_SHARE if unsteady else 0, _HOST_SPREADS * scatter)
+    return max(math.hypot(drift.deviation, GPU_NOISE.drift_us / (a.time_us or math.inf)), _GPU_SPREADS * scatter)
 
 
-def is_unsteady(result: Result) -> bool:
-    return any(finding.code in _UNSTEADY_FINDINGS for finding in result.findings)
-
-
-def _one_sitting(a: Run, b: Run) -> bool:
+def _same_gpu_within_hours(a: Run, b: Run) -> bool:
     try:
         apart = abs(datetime.fromisoformat(a.started or "") - datetime.fromisoformat(b.started or ""))
     except (ValueError, TypeError):
         return False
-    return a.environment.uuid == b.environment.uuid and apart < _SITTING
+    return a.environment.uuid == b.environment.uuid and apart < _WITHIN_HOURS
 
 
 def _unchanged(old: Run, new: Run) -> list[Evidence]:
@@ -79,13 +74,13 @@ def _unchanged(old: Run, new: Run) -> list[Evidence]:
         return run.environment.driver, run.environment.torch, run.environment.triton
 
     def identity(result: Result) -> tuple[object, ...]:
-        return result.op, result.impl_hash, result.op_hash, result.method, case_text(result.case)
+        return result.op, result.impl_hash, result.op_hash, result.method, result.mode, case_text(result.case)
 
     earlier = {identity(result): result for result in old.results if result.impl_hash}
     found = []
     for result in new.results if software(old) == software(new) else []:
         before = earlier.get(identity(result))
-        a, b = (side(before), side(result)) if before else (None, None)
-        if a and b and (evidence := unpaired(a, b, GPU_CLOCK)):
+        a, b = (process_times(before), process_times(result)) if before else (None, None)
+        if a and b and (evidence := unpaired(a, b, GPU_NOISE)):
             found.append(evidence)
     return found

@@ -4,17 +4,19 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from kbench.records.comparison import Comparison, Row
-from kbench.records.schema import WORKING_TREE, Job, Run, case_flags, method_flags, names_an_impl
+from kbench.records.labels import case_flags, names_an_impl
+from kbench.records.schema import WORKING_TREE, Job, Run
+from kbench.timing.methods import method_flags
 
 _MORE_PROCESSES = "12"
 _BUDGET_PER_ROW_S = 30
 _CASES_PER_COMMAND = 12
 
 
-def settle_stored(comparison: Comparison, a: Run, b: Run, out: Sequence[str]) -> None:
+def add_stored_follow_ups(comparison: Comparison, a: Run, b: Run, out: Sequence[str]) -> None:
     """A live comparison has no drift between runs to allow for, so it is the advice wherever the source changed."""
     old, new = ({(job.op, job.impl): job for job in run.jobs} for run in (a, b))
-    for rows in _open_rows(comparison):
+    for rows in _inconclusive_rows(comparison):
         op, impl = rows[0].op, rows[0].impl
         before, job = old.get((op, impl)), new.get((op, impl))
         target = job.target if job else op
@@ -27,24 +29,24 @@ def settle_stored(comparison: Comparison, a: Run, b: Run, out: Sequence[str]) ->
             command += "" if committed else "  # OLD.py is the source that A ran"
         else:
             command = shlex.join(["kbench", "run", target, "--impl", name, *flags, "--processes", _MORE_PROCESSES])
-            command += "  # once for each side, on one card; the source is the same"
+            command += "  # once for each side, on one GPU; the source is the same"
         for row in rows:
             row.settle = command
 
 
-def settle_live(comparison: Comparison, run: Run, out: Sequence[str]) -> None:
+def add_live_follow_ups(comparison: Comparison, run: Run, out: Sequence[str]) -> None:
     jobs = {(job.op, job.impl): job for job in run.jobs}
-    duels = {(duel.op, duel.name): duel for duel in run.duels}
-    for rows in _open_rows(comparison):
-        duel = duels[rows[0].op, rows[0].impl]
+    pairs = {(pair.op, pair.name): pair for pair in run.duels}
+    for rows in _inconclusive_rows(comparison):
+        pair = pairs[rows[0].op, rows[0].impl]
         sides = run.sides or ("A", "B")
-        target = next((job.target for job in run.jobs if job.op == duel.op), duel.op)
+        target = next((job.target for job in run.jobs if job.op == pair.op), pair.op)
         words = ["kbench", "compare", *(side for side in sides if side != WORKING_TREE), "--op", target]
         if not any(map(names_an_impl, sides)):
-            words += ["--impl", duel.file or duel.name]
+            words += ["--impl", pair.file or pair.name]
         words += [
             *case_flags(row.case for row in rows),
-            *_setup_flags(run, jobs.get((duel.op, duel.b or ""))),
+            *_setup_flags(run, jobs.get((pair.op, pair.b or ""))),
             *out,
             *_threshold(comparison),
         ]
@@ -53,7 +55,7 @@ def settle_live(comparison: Comparison, run: Run, out: Sequence[str]) -> None:
             row.settle = shlex.join([*words, "--budget", f"{budget:.0f}"])
 
 
-def _open_rows(comparison: Comparison) -> Iterator[list[Row]]:
+def _inconclusive_rows(comparison: Comparison) -> Iterator[list[Row]]:
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in comparison.rows:
         if row.verdict == "inconclusive":

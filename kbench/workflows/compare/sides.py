@@ -1,80 +1,68 @@
 """The two sides of a live comparison: files, impl names or git revisions."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kbench.errors import UserError, unknown
+from kbench.problems.formats import load_op
 from kbench.problems.hashes import impl_hash
 from kbench.problems.impls import Impl, impl_files, load_impl
-from kbench.problems.native.find import load_op, op_files
-from kbench.records.schema import Duel, is_revision, names_an_impl
+from kbench.problems.native.find import op_files
+from kbench.records.labels import is_revision, names_an_impl
+from kbench.records.lookup import find_run
+from kbench.records.schema import ImplPair
 from kbench.selection.picks import Selection, with_cases
-from kbench.selection.select import named_apart
+from kbench.selection.select import Query, named_apart
 from kbench.selection.targets import find_impl, is_path, op_of_file
 from kbench.system.git import folder_at
-from kbench.text import encodable
+from kbench.text import Notice, encodable
 
 
-@dataclass(frozen=True)
-class Contest:
-    duel: Duel
-    selection: Selection
-
-
-def ops_with_impls(names: Sequence[str]) -> list[str]:
+def _ops_with_impls(names: Sequence[str]) -> list[str]:
     return [op for op in op_files() if all(name in impl_files(op) for name in names)]
 
 
-def contests(
-    sides: tuple[str, str],
-    ops: Sequence[str],
-    impls: Sequence[str],
-    specs: Sequence[str],
-    notice: Callable[[str], None],
-) -> list[Contest]:
-    for op in ops:
-        load_op(op)
+def select_pairs(sides: tuple[str, str], query: Query, notice: Notice) -> tuple[list[ImplPair], list[Selection]]:
+    """The query's targets are ops."""
+    for target in query.targets:
+        load_op(target)
     named = [side for side in sides if names_an_impl(side)]
-    if named and impls:
+    if named and query.impls:
         raise UserError("--impl chooses among a revision's impls, and here A or B names the impl already")
     if named:
-        pairs = [_named_pair(op, sides, named) for op in ops or [_only_op(named)]]
+        found = [_named_pair(op, sides, named) for op in query.targets or [_only_op(named)]]
     else:
-        pairs = _revision_pairs(sides, ops, impls, notice)
-    found = []
-    for op, name, a, b in pairs:
-        selection = Selection(load_op(op), [impl for impl in (a, b) if impl], [])
-        op = selection.op.name
-        file = next((encodable(each) for each in impls if is_path(each) and Path(each).stem == name), None)
-        found.append(Contest(Duel(op, name, a.name if a else None, b.name if b else None, file), selection))
-    if not specs:
-        return found
-    picks = {each.op.name: each.picks for each in with_cases([each.selection for each in found], specs)}
-    return [
-        replace(each, selection=replace(each.selection, picks=picks[each.duel.op]))
-        for each in found
-        if each.duel.op in picks
-    ]
+        found = _revision_pairs(sides, query.targets, query.impls, notice)
+    pairs, selections = [], []
+    for target, name, a, b in found:
+        op = load_op(target)
+        file = next((encodable(each) for each in query.impls if is_path(each) and Path(each).stem == name), None)
+        pairs.append(ImplPair(op.name, name, a.name if a else None, b.name if b else None, file))
+        selections.append(Selection(op, [impl for impl in (a, b) if impl], []))
+    if query.cases:
+        selections = with_cases(selections, query.cases)
+    ops = {each.op.name for each in selections}
+    return [pair for pair in dict.fromkeys(pairs) if pair.op in ops], selections
 
 
-_Pair = tuple[str, str, Impl | None, Impl | None]
+_Found = tuple[str, str, Impl | None, Impl | None]
 
 
 def _only_op(named: Sequence[str]) -> str:
     by_folder = {op_of_file(Path(side)) for side in named if is_path(side)} - {None}
     names = [side for side in named if not is_path(side)]
     for name in names:
-        if not ops_with_impls([name]):
+        if not _ops_with_impls([name]):
             raise unknown("impl", name, (impl for op in op_files() for impl in impl_files(op)))
-    candidates = [op for op in (ops_with_impls(names) if names or not by_folder else by_folder) if op]
+    candidates = [op for op in (_ops_with_impls(names) if names or not by_folder else by_folder) if op]
     candidates = [op for op in candidates if not by_folder or op in by_folder]
     if len(candidates) != 1:
         raise UserError(f"cannot tell which op {' and '.join(dict.fromkeys(named))} implement. Name it with --op.")
     return candidates[0]
 
 
-def _named_pair(op_name: str, sides: tuple[str, str], named: Sequence[str]) -> _Pair:
+def _named_pair(op_name: str, sides: tuple[str, str], named: Sequence[str]) -> _Found:
     op = load_op(op_name)
     impls = named_apart([Selection(op, [find_impl(op, side) for side in named], [])])[0].impls
     if len(impls) == 2:
@@ -86,9 +74,7 @@ def _named_pair(op_name: str, sides: tuple[str, str], named: Sequence[str]) -> _
     return op_name, impl.name, pair[0], pair[1]
 
 
-def _revision_pairs(
-    sides: tuple[str, str], ops: Sequence[str], impls: Sequence[str], notice: Callable[[str], None]
-) -> list[_Pair]:
+def _revision_pairs(sides: tuple[str, str], ops: Sequence[str], impls: Sequence[str], notice: Notice) -> list[_Found]:
     """The impls under ./impls at either revision. Unless some are named, only those whose source differs."""
     files = [written for written in impls if is_path(written)]
     pairs = [_file_pair(op, sides, file) for file in files for op in ops or [_only_op([file])]]
@@ -115,7 +101,7 @@ def _revision_pairs(
     return changed
 
 
-def _file_pair(op: str, sides: tuple[str, str], file: str) -> _Pair:
+def _file_pair(op: str, sides: tuple[str, str], file: str) -> _Found:
     impl = find_impl(load_op(op), file)
     return op, impl.name, *_both(sides, impl.name, impl.path)
 
@@ -135,3 +121,24 @@ def _at(side: str, name: str, path: Path) -> Impl | None:
         revision, folder = side.removeprefix("git:"), Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
         name, path = f"{name}@{encodable(revision)}", folder_at(revision, folder) / path.relative_to(folder)
     return load_impl(name, path) if path.is_file() else None
+
+
+def is_live(a: str, b: str | None, out: Path) -> bool:
+    """Whether the two names are impls or revisions to measure, and not stored runs."""
+
+    def is_run(name: str) -> bool:
+        try:
+            return name in ("latest", "baseline") or name.endswith((".json", ".csv")) or bool(find_run(name, out))
+        except UserError:
+            return False
+
+    names = [name for name in (a, b) if name is not None]
+    sources = [name for name in names if is_revision(name) or name.endswith(".py")]
+    if not sources and not any(_ops_with_impls([name]) for name in names):
+        return False
+    runs = [name for name in names if name not in sources and is_run(name)]
+    if runs == names:
+        return False
+    if mixed := [name for name in runs if not _ops_with_impls([name])]:
+        raise UserError(f"{mixed[0]} is a stored run and the other side is an impl. Give two runs, or two impls.")
+    return True

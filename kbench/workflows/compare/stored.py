@@ -2,65 +2,105 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from kbench.cli import options, output
-from kbench.errors import UserError
+from kbench.errors import NoAnswer, UserError, unknown
 from kbench.records import store
 from kbench.records.comparison import Comparison
+from kbench.records.labels import out_flag
+from kbench.records.lookup import newest_first, open_run
+from kbench.records.results import narrowed
 from kbench.records.schema import TIMED_KINDS, Run
+from kbench.selection.stored_rows import RowFilter
+from kbench.text import Notice
 from kbench.workflows.compare.differences import obstacles
-from kbench.workflows.compare.follow_up import settle_stored
-from kbench.workflows.compare.matching import match, narrowed
-from kbench.workflows.compare.verdicts import Terms, compare_stored
+from kbench.workflows.compare.follow_up import add_stored_follow_ups
+from kbench.workflows.compare.live import live_comparison
+from kbench.workflows.compare.matching import match
+from kbench.workflows.compare.verdicts import Criteria, compare_stored
 
 _HISTORY_RUNS = 10
 _HISTORY_BYTES = 8 << 20
 
 
-def compared(a: Run, b: Run, terms: Terms, out: Path) -> Comparison:
-    comparison = compare_stored(a, b, terms, history(out))
-    settle_stored(comparison, a, b, options.out_flag(out))
+@dataclass(frozen=True)
+class CompareConfig:
+    # Names of stored runs. Without B it is the run that goes with A, and without either the last two that go together.
+    a: str | None
+    b: str | None
+    rows: RowFilter
+    criteria: Criteria
+    out: Path
+
+
+def compare_named_runs(config: CompareConfig, warn: Notice) -> Comparison:
+    rows = config.rows
+    runs = [timed_run(name, config.out, warn) for name in (config.a, config.b) if name is not None]
+    if len(runs) == 1 and runs[0].duels:
+        runs[0].duels = [pair for pair in runs[0].duels if rows.admits(pair.op, pair.name)]
+        return live_comparison(runs[0], config.criteria, config.out)
+    if len(runs) < 2:
+        runs = _with_partner(runs[0], config, warn) if runs else _last_two(config, warn)
+    if not runs:
+        raise NoAnswer(
+            f"{config.out} holds no two runs with the same rows, device and method. Name A and B to see why."
+        )
+    for kind, names in (("op", rows.ops), ("impl", rows.impls)):
+        known = {getattr(result, kind) for run in runs for result in run.results}
+        for name in set(names) - known:
+            raise unknown(f"{kind} in these runs", name, known)
+    a, b = (narrowed(run, rows.ops, rows.impls) for run in runs)
+    return compare_runs(a, b, config.criteria, config.out)
+
+
+def compare_runs(a: Run, b: Run, criteria: Criteria, out: Path) -> Comparison:
+    comparison = compare_stored(a, b, criteria, _recent_runs(out))
+    add_stored_follow_ups(comparison, a, b, out_flag(out))
     return comparison
 
 
-def timed_run(name: str, out: Path, warn: Callable[[str], None] = output.say) -> Run:
+def timed_run(name: str, out: Path, warn: Notice) -> Run:
     """Here `latest` passes over `kbench test` runs, which have no times."""
     if name == "latest":
-        for _, run in store.newest_first(out, warn):
+        for _, run in newest_first(out, warn):
             if run.kind != "test":
                 return run
-    path, run = store.open_run(name, out, lambda _: None)
+    path, run = open_run(name, out, lambda _: None)
     if run.kind == "test":
         raise UserError(f"{path}: a run of `kbench test` has no times to compare")
     return run
 
 
-def partner(run: Run, out: Path, ops: list[str], impls: list[str]) -> Run | None:
-    """The newest other run that can be compared with this one."""
-    for _, other in store.newest_first(out, output.say):
-        if other.id != run.id and other.kind in TIMED_KINDS and _comparable(narrowed(other, ops, impls), run):
-            return other
-    return None
+def _timed_runs(config: CompareConfig, warn: Notice) -> Iterator[Run]:
+    return (run for _, run in newest_first(config.out, warn) if run.kind in TIMED_KINDS)
 
 
-def last_two(out: Path, ops: list[str], impls: list[str]) -> tuple[Run, Run] | None:
-    stored = (narrowed(run, ops, impls) for _, run in store.newest_first(out, output.say))
-    runs: Iterator[Run] = (run for run in stored if run.kind in TIMED_KINDS and run.results)
+def _with_partner(run: Run, config: CompareConfig, warn: Notice) -> list[Run]:
+    """With the newest other run that can be compared with it, in order of time."""
+    for other in _timed_runs(config, warn):
+        if other.id != run.id and _comparable(narrowed(other, config.rows.ops, config.rows.impls), run):
+            return sorted([run, other], key=lambda each: each.started or "")
+    return []
+
+
+def _last_two(config: CompareConfig, warn: Notice) -> list[Run]:
+    stored = (narrowed(run, config.rows.ops, config.rows.impls) for run in _timed_runs(config, warn))
+    runs: Iterator[Run] = (run for run in stored if run.results)
     passed_over: list[str] = []
     while run := next(runs, None):
         # tee loads each file once, and only as far back as the search goes.
         runs, earlier = itertools.tee(runs)
         if other := next((each for each in earlier if _comparable(each, run)), None):
             if passed_over:
-                output.say(f"Passing over {passed_over[0]}: no earlier run has its rows, device and method.")
-            return other, run
+                warn(f"Passing over {passed_over[0]}: no earlier run has its rows, device and method.")
+            return [other, run]
         passed_over.append(run.id)
-    return None
+    return []
 
 
-def history(out: Path) -> list[Run]:
+def _recent_runs(out: Path) -> list[Run]:
     """Bounded, so that a full folder does not slow every comparison."""
     runs: list[Run] = []
     room = _HISTORY_BYTES

@@ -6,16 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kbench.records.comparison import Comparison, Row, Verdict
-from kbench.records.results import DOUBTS, failed
-from kbench.records.schema import Result, Run, run_label
+from kbench.records.labels import run_label
+from kbench.records.results import CORRECTNESS_WARNINGS, failed
+from kbench.records.schema import Result, Run
 from kbench.stats import intervals
 from kbench.stats.intervals import Evidence
-from kbench.text import counted
-from kbench.workflows.compare import differences as explain
+from kbench.stats.noise import Noise, noise_of
+from kbench.text import counted, first_line
+from kbench.workflows.compare.differences import (
+    commit_difference,
+    environment_differences,
+    memory_difference,
+    obstacles,
+    on_cpu_and_gpu,
+    other_differences,
+)
 from kbench.workflows.compare.drift import Drift, row_drift, run_drift
 from kbench.workflows.compare.matching import Match, match, sides_of
 
-ORDER: tuple[Verdict, ...] = (
+_ORDER: tuple[Verdict, ...] = (
     "broken",
     "slower",
     "incomparable",
@@ -30,21 +39,21 @@ _LARGEST_LOG = 50.0
 
 
 @dataclass(frozen=True)
-class Terms:
+class Criteria:
     threshold: float = 0.02
     force: bool = False
     strict: bool = False
 
 
-def compare_stored(a: Run, b: Run, terms: Terms, history: Sequence[Run] = ()) -> Comparison:
-    return _compare(a, b, terms, run_drift(a, b, history), (run_label(a), run_label(b)))
+def compare_stored(a: Run, b: Run, criteria: Criteria, history: Sequence[Run] = ()) -> Comparison:
+    return _compare(a, b, criteria, run_drift(a, b, history), (run_label(a), run_label(b)))
 
 
-def compare_live(run: Run, terms: Terms) -> Comparison:
-    return _compare(*sides_of(run), terms, None, run.sides or ("A", "B"))
+def compare_live(run: Run, criteria: Criteria) -> Comparison:
+    return _compare(*sides_of(run), criteria, None, run.sides or ("A", "B"))
 
 
-def exit_code(comparison: Comparison, *, strict: bool) -> int:
+def comparison_exit_code(comparison: Comparison, *, strict: bool) -> int:
     counts = comparison.counts
     if any(row.fails for row in comparison.rows):
         return 1
@@ -54,49 +63,49 @@ def exit_code(comparison: Comparison, *, strict: bool) -> int:
     return 4 if not answered or "incomparable" in counts or (strict and "inconclusive" in counts) else 0
 
 
-def _compare(a: Run, b: Run, terms: Terms, drift: Drift | None, labels: tuple[str, str]) -> Comparison:
+def _compare(a: Run, b: Run, criteria: Criteria, drift: Drift | None, labels: tuple[str, str]) -> Comparison:
     matches = match(a, b)
     shown = [each for each in matches if each.ran]
-    environment = explain.environment_differences(a.environment, b.environment)
-    clock = intervals.HOST_CLOCK if a.environment.device_type == "cpu" else intervals.GPU_CLOCK
-    forced = terms.force and not explain.on_cpu_and_gpu(a, b)
-    rows, timed, hindrances = [], [], {}
+    environment = environment_differences(a.environment, b.environment)
+    noise = noise_of(a.environment)
+    forced = criteria.force and not on_cpu_and_gpu(a, b)
+    rows, timed, all_obstacles = [], [], {}
     for each in shown:
-        found = explain.obstacles(a, b, each.a, each.b)
-        hindrances.update(dict.fromkeys(found))
-        row = by_status(each, [] if forced else found, terms)
+        found = obstacles(a, b, each.a, each.b)
+        all_obstacles.update(dict.fromkeys(found))
+        row = by_status(each, [] if forced else found, criteria)
         rows.append(row)
-        if evidence := _add_times(row, each, clock, live=drift is None):
+        if evidence := _add_times(row, each, noise, live=drift is None):
             timed.append((row, evidence, row_drift(drift, each.a, each.b) if drift and each.a and each.b else 0.0))
 
-    # A live table counts the rows that it set out to measure, so that the bar is the same at every look.
+    # A live table counts the rows that it set out to measure, so that every round has the same significance level.
     size = len(timed) if drift else max(len(timed), sum(len(job.cases) for job in b.jobs))
     clear = intervals.clear_rows([(evidence, own_drift) for _, evidence, own_drift in timed], size)
     for index, (row, evidence, own_drift) in enumerate(timed):
-        margin = max(terms.threshold, clock.floor_us / (row.a_us or math.inf))
+        margin = max(criteria.threshold, noise.floor_us / (row.a_us or math.inf))
         _decide(row, evidence, intervals.half_width(evidence, own_drift), margin, clear=index in clear)
     for row, each in zip(rows, shown, strict=True):
         row.notes += _what_else_differs(row, each, environment)
 
     logs = [evidence.change for _, evidence, _ in timed]
     unfinished = [f"{name} is incomplete" for name, run in (("A", a), ("B", b)) if not run.complete]
-    differences = [*environment, *explain.commit_difference(a.environment, b.environment), *hindrances, *unfinished]
+    differing = [*environment, *commit_difference(a.environment, b.environment), *all_obstacles, *unfinished]
     return Comparison(
         a=labels[0],
         b=labels[1],
         live=drift is None,
         device=b.environment.device,
-        threshold_pct=round(100 * terms.threshold, 6),
-        differences=list(dict.fromkeys(differences)),
-        basis=_basis(size, clock, drift) if timed else "",
-        counts=tally(rows),
+        threshold_pct=round(100 * criteria.threshold, 6),
+        differences=list(dict.fromkeys(differing)),
+        basis=_basis(size, noise, drift) if timed else "",
+        counts=verdict_counts(rows),
         skipped_in_both=len(matches) - len(shown),
-        geomean_change_pct=percent(sum(logs) / len(logs)) if logs else None,
-        rows=sorted(rows, key=rank),
+        geomean_change_pct=log_to_percent(sum(logs) / len(logs)) if logs else None,
+        rows=sorted(rows, key=worst_first),
     )
 
 
-def by_status(each: Match, obstacles: list[str], terms: Terms) -> Row:
+def by_status(each: Match, hindering: list[str], criteria: Criteria) -> Row:
     """All that can be said without the times. A row that passed on both sides is left inconclusive."""
     old, new = each.a, each.b
     either = new or old
@@ -106,8 +115,8 @@ def by_status(each: Match, obstacles: list[str], terms: Terms) -> Row:
     row.b_status, row.b_peak_memory_bytes = (new.status, new.peak_memory_bytes) if new else (None, None)
     if new and failed(new):
         row.verdict, row.fails, row.notes, row.reproduce = "broken", True, [_headline(new)], new.reproduce
-    elif obstacles:
-        row.verdict, row.notes = "incomparable", list(obstacles)
+    elif hindering:
+        row.verdict, row.notes = "incomparable", list(hindering)
     elif new is None or new.status == "skipped":
         row.verdict, row.fails = "missing", row.a_status == "pass" and (each.asked or new is not None)
         row.notes = [_headline(new) if new else "absent from B" if each.asked else "B never asked for it"]
@@ -115,23 +124,25 @@ def by_status(each: Match, obstacles: list[str], terms: Terms) -> Row:
         row.verdict = "new"
     elif failed(old):
         row.verdict = "fixed"
-    doubts = [finding.code for finding in (new.findings if new else ()) if finding.code in DOUBTS]
-    if doubts:
-        row.notes.append(f"B is in doubt: {', '.join(doubts)}")
-        row.fails |= terms.strict
+    warnings = [finding.code for finding in (new.findings if new else ()) if finding.code in CORRECTNESS_WARNINGS]
+    if warnings:
+        row.notes.append(f"correctness warning: {', '.join(warnings)}")
+        row.fails |= criteria.strict
     return row
 
 
-def _add_times(row: Row, each: Match, clock: intervals.Clock, *, live: bool) -> Evidence | None:
+def _add_times(row: Row, each: Match, noise: Noise, *, live: bool) -> Evidence | None:
     """Fill in each side's time, and give the evidence where the times are what decides the row."""
-    old, new = (intervals.side(result) if result and result.status == "pass" else None for result in (each.a, each.b))
+    old, new = (
+        intervals.process_times(result) if result and result.status == "pass" else None for result in (each.a, each.b)
+    )
     row.a_us, row.b_us = (round(one.time_us, 3) if one else None for one in (old, new))
     row.a_processes, row.b_processes = (len(one.logs) if one else None for one in (old, new))
     if row.verdict != "inconclusive":
         return None
     if old and new:
-        row.change_pct = percent(math.log(new.time_us / old.time_us))
-        if evidence := (intervals.paired if live else intervals.unpaired)(old, new, clock):
+        row.change_pct = log_to_percent(math.log(new.time_us / old.time_us))
+        if evidence := (intervals.paired if live else intervals.unpaired)(old, new, noise):
             return evidence
     row.notes.append("a verdict needs times from two or more processes on each side")
     return None
@@ -141,12 +152,12 @@ def _what_else_differs(row: Row, each: Match, environment: list[str]) -> list[st
     if not (each.a and each.b) or row.verdict == "incomparable":
         return []
     if row.verdict in ("slower", "faster") or each.a.status != each.b.status:
-        return explain.reasons(each.a, each.b, environment)
-    return explain.memory_difference(each.a, each.b)
+        return other_differences(each.a, each.b, environment)
+    return memory_difference(each.a, each.b)
 
 
 def _decide(row: Row, evidence: Evidence, reach: float, margin: float, *, clear: bool) -> None:
-    change, low, high = (percent(evidence.change + sign * reach) for sign in (0, -1, 1))
+    change, low, high = (log_to_percent(evidence.change + sign * reach) for sign in (0, -1, 1))
     row.change_pct, row.low_pct, row.high_pct, row.margin_pct = change, low, high, round(100 * margin, 3)
     if abs(change) > row.margin_pct and clear:
         row.verdict = "slower" if change > 0 else "faster"
@@ -156,22 +167,22 @@ def _decide(row: Row, evidence: Evidence, reach: float, margin: float, *, clear:
         row.notes.append("likely, but not yet clear enough to rule out a false alarm")
 
 
-def tally(rows: Sequence[Row]) -> dict[str, int]:
+def verdict_counts(rows: Sequence[Row]) -> dict[str, int]:
     counts = Counter(row.verdict for row in rows)
-    return {verdict: counts[verdict] for verdict in ORDER if counts[verdict]}
+    return {verdict: counts[verdict] for verdict in _ORDER if counts[verdict]}
 
 
-def rank(row: Row) -> tuple[int, int, float]:
+def worst_first(row: Row) -> tuple[int, int, float]:
     by_size = row.verdict in ("slower", "faster", "inconclusive")
     size = -abs(row.change_pct or 0) if row.verdict == "faster" else -(row.change_pct or 0)
-    return not row.fails, ORDER.index(row.verdict), size if by_size else 0
+    return not row.fails, _ORDER.index(row.verdict), size if by_size else 0
 
 
-def _basis(size: int, clock: intervals.Clock, drift: Drift | None) -> str:
+def _basis(size: int, noise: Noise, drift: Drift | None) -> str:
     text = (
         f"Times are trimmed means over processes, and intervals are {1 - intervals.MISSES:.0%}. Slower and faster "
         f"must be clear at {1 - intervals.FALSE_ALARMS:.1%} over {counted(size, 'row')}"
-        f"{'' if drift else ' and every look'}, and beyond {clock.floor_us:g} us."
+        f"{'' if drift else ' and every round'}, and beyond {noise.floor_us:g} us."
     )
     return text + (
         f" Runs are taken to differ by {drift.deviation:.1%} ({drift.source}), and more where samples scatter."
@@ -181,8 +192,8 @@ def _basis(size: int, clock: intervals.Clock, drift: Drift | None) -> str:
 
 
 def _headline(result: Result) -> str:
-    return f"{result.status}: {(result.message or '').partition(chr(10))[0]}".removesuffix(": ")
+    return f"{result.status}: {first_line(result.message or '')}".removesuffix(": ")
 
 
-def percent(log: float) -> float:
+def log_to_percent(log: float) -> float:
     return round(100 * math.expm1(min(log, _LARGEST_LOG)), 3)

@@ -1,4 +1,4 @@
-"""`kbench new`."""
+"""`kbench new`: write an op or an impl that runs at once."""
 
 import ast
 import contextlib
@@ -9,15 +9,14 @@ from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from kbench.cli import output
 from kbench.errors import UserError
-
-if TYPE_CHECKING:
-    from kbench.problems.op import Op
+from kbench.problems.files import read_bytes
+from kbench.problems.formats import load_op
+from kbench.problems.impls import impl_files
+from kbench.problems.op import Op
+from kbench.selection.suites import suite_files
+from kbench.system.paths import BUILTIN_ROOT
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _RUN_NAMES = ("latest", "baseline")
@@ -35,23 +34,17 @@ class Language(StrEnum):
     cuda = "cuda"
 
 
-def command(
-    name: Annotated[str, typer.Argument(metavar="NAME|OP/IMPL", help="A new op, or a new impl of an op.")],
-    lang: Annotated[Language, typer.Option("--lang", help="What the impl is written in.")] = Language.torch,
-) -> None:
-    """Write a new op or impl that runs at once, into the current folder."""
+def write_starter(name: str, lang: Language) -> list[Path]:
+    """`name` is a new op, or OP/IMPL for a new impl."""
     op, slash, impl = name.partition("/")
     if slash and (not op or op.startswith((".", "~")) or "/" in impl):
         raise UserError(f"'{name}' is a path. Give NAME or OP/IMPL: the files go under the current folder.")
     files = _new_impl(op, impl, lang) if slash else _new_op(op, lang)
     _write(files)
-    following = f"kbench run {op} --impl {impl}" if slash else f"kbench run {op}"
-    output.emit("\n".join([*(f"Wrote {path}" for path in files), f"Next: {following}"]))
+    return list(files)
 
 
 def _new_op(name: str, lang: Language) -> Files:
-    from kbench.problems.files import BUILTIN_ROOT
-    from kbench.selection.suites import suite_files
 
     _check_name("op", name, _RUN_NAMES)
     files = {Path("suites", name, file): _template(file) for file in ("op.py", "cases.toml")}
@@ -69,11 +62,9 @@ def _new_op(name: str, lang: Language) -> Files:
 
 
 def _new_impl(op_name: str, name: str, lang: Language) -> Files:
-    from kbench.problems.impls import impl_files
-    from kbench.problems.native.find import load_op
 
     op = load_op(op_name)
-    if op.kind != "own":
+    if op.format.foreign:
         raise UserError(f"{op_name} is a problem in another format. Write its solution as that format has it.")
     _check_name("impl", name, (*_RUN_NAMES, *_MODULES))
     files = _starter(Path("impls", op.name, f"{name}.py"), "add" if _is_as_written(op) else "any", lang, op.inputs)
@@ -90,9 +81,8 @@ def _check_name(kind: str, name: str, reserved: Iterable[str]) -> None:
         raise UserError(f"'{name}' cannot name an {kind}: it is a reserved word. Try my_{name}.")
 
 
-def _is_as_written(op: "Op") -> bool:
+def _is_as_written(op: Op) -> bool:
     """Whether the op still adds two vectors, whatever became of its comments and its cases."""
-    from kbench.problems.files import read_bytes
 
     try:
         return ast.dump(ast.parse(read_bytes(op.path))) == ast.dump(ast.parse(_template("op.py")))

@@ -1,4 +1,4 @@
-"""How far one row may lie from its baseline tonight. docs/nightly.md gives the reasoning.
+"""How far one row may lie from its baseline in a nightly run. docs/nightly.md gives the reasoning.
 
 All figures are of the logarithm of a time, so 0.01 stands for about 1%.
 """
@@ -11,67 +11,54 @@ from itertools import pairwise, takewhile
 
 from kbench.records.comparison import Verdict
 from kbench.records.schema import Environment, Result
-from kbench.stats.intervals import GPU_CLOCK, HOST_CLOCK, side
-from kbench.stats.samples import middle_mean
-from kbench.workflows.compare.drift import UNSTEADY, is_unsteady
+from kbench.stats.intervals import process_times
+from kbench.stats.noise import UNSTEADY_SHARE, Noise, is_unsteady, noise_of
+from kbench.stats.samples import middle_mean, squared_deviations
+from kbench.workflows.nightly.host_load import Probes, host_load, load_sensitivity
 
-# A suspect is measured again in rounds of this many new processes.
-ROUND = 6
-MAX_REMEASURED = 4 * ROUND
+# A row that may be slower is measured again in rounds of this many new processes.
+REMEASURE_PROCESSES = 6
+MAX_REMEASURED = 4 * REMEASURE_PROCESSES
 
-# One night's deviation, beyond what its processes show. Set from runs on H100s.
-_ONE_CARD = 0.0025
-_OTHER_CARD, _OTHER_CARD_US = 0.008, 0.1
-_HOST = 0.01
-# Means over many processes do not move in the timer's steps, so this is below a comparison's floor.
-_FLOOR_US = 0.1
-# The most that the nights which agree with a baseline may lie from it.
+# The most that the runs which agree with a baseline may lie from it.
 _AGREEMENT = 0.1
-# The most that a row slows for each 1% that the host's pace does, and the noise in one process's pace.
-_PACE_TIMES = 1.5
-_PACE_NOISE = 0.05
 
 
 @dataclass(frozen=True)
-class _Bar:
-    """How many deviations a change must clear: of its processes' mean, of a usual night, and of a noisy row's."""
+class _Deviations:
+    """How many deviations a change must clear: of its processes' mean, of a usual run, and of a noisy row's runs."""
 
     processes: float
-    night: float
+    usual: float
     noisy: float
 
 
-# Nights have heavy tails, and a year holds tens of thousands of rows. Few are edited, or are high twice running.
-_EDITED = _Bar(3.5, 3.0, 3.0)
-_TWICE = _Bar(4.5, 7.0, 3.5)
-_ONCE = _Bar(5.5, 14.0, 4.5)
+# Nightly runs have heavy tails, and a year holds tens of thousands of rows. Few are edited, or are high twice running.
+_EDITED = _Deviations(3.5, 3.0, 3.0)
+_TWICE = _Deviations(4.5, 7.0, 3.5)
+_ONCE = _Deviations(5.5, 14.0, 4.5)
 
 
 @dataclass(frozen=True)
 class Point:
-    """One row on one night."""
+    """One row in one nightly run."""
 
     level: float
     processes: int
     # Of its processes' figures around their mean.
     squares: float
     # The level of those that measured it again, and their number.
-    fresh_level: float | None
-    fresh: int
+    remeasured_level: float | None
+    remeasured: int
     code: tuple[str | None, ...]
     software: tuple[str | None, ...]
-    # None on the CPU.
-    card: str | None
+    gpu: str | None
+    noise: Noise
     launches: int
     # The deviation that its findings, or on the CPU the scatter of its samples, lead one to expect.
     unsteadiness: float
-    # On the CPU: each process's pace and figure.
-    paced: tuple[tuple[float, float], ...]
+    probes: Probes
     verdict: str | None
-
-    @property
-    def pace(self) -> float:
-        return middle_mean([pace for pace, _ in self.paced]) if self.paced else 0.0
 
 
 @dataclass(frozen=True)
@@ -81,101 +68,101 @@ class Assessment:
     margin: float
     noisy: bool
     # More processes could still change the verdict.
-    suspect: bool
+    needs_remeasuring: bool
 
 
 def point(result: Result, environment: Environment) -> Point | None:
-    figures = side(result) if result.status == "pass" else None
+    figures = process_times(result) if result.status == "pass" else None
     if figures is None:
         return None
     logs, on_host = figures.logs, environment.device_type == "cpu"
-    fresh = logs[-result.remeasured :] if result.remeasured else []
-    paces = [math.log(process.pace_us) for process in result.processes if process.pace_us]
+    remeasured = logs[-result.remeasured :] if result.remeasured else []
+    loads = [math.log(process.pace_us) for process in result.processes if process.pace_us]
     scatter = (result.spread_pct or 0) / 200 if on_host else 0.0
     return Point(
         # One odd process among three must not move it: a baseline keeps its error for good.
         level=middle_mean(logs),
         processes=len(logs),
-        squares=math.dist(logs, [sum(logs) / len(logs)] * len(logs)) ** 2,
-        fresh_level=middle_mean(fresh) if fresh else None,
-        fresh=len(fresh),
+        squares=squared_deviations(logs),
+        remeasured_level=middle_mean(remeasured) if remeasured else None,
+        remeasured=len(remeasured),
         code=(result.impl_hash, result.imports_hash),
         software=(environment.driver, environment.cuda, environment.cudnn, environment.torch, environment.triton),
-        card=None if on_host else environment.uuid or "",
+        gpu=environment.uuid,
+        noise=noise_of(environment),
         launches=sum(each.count for each in result.kernels or ()) or 1,
-        unsteadiness=max(scatter, UNSTEADY * is_unsteady(result)),
-        paced=tuple(zip(paces, logs, strict=True)) if len(paces) == len(logs) else (),
+        unsteadiness=max(scatter, UNSTEADY_SHARE * is_unsteady(result)),
+        probes=tuple(zip(loads, logs, strict=True)) if len(loads) == len(logs) else (),
         verdict=result.verdict,
     )
 
 
-def edited(tonight: Point, before: Point) -> bool:
-    return (tonight.code, tonight.software) != (before.code, before.software)
+def edited(now: Point, before: Point) -> bool:
+    return (now.code, now.software) != (before.code, before.software)
 
 
-def assess(tonight: Point, base: Point, past: Sequence[Point], threshold: float, edited_rows: int) -> Assessment:
-    """`past` is the recent nights, oldest first. `edited_rows` counts the rows that differ from the night before."""
+def assess(now: Point, base: Point, past: Sequence[Point], threshold: float, edited_rows: int) -> Assessment:
+    """`past` is the recent nightly runs, oldest first. `edited_rows` counts those that differ from the run before."""
     time_us, last = math.exp(base.level), past[-1] if past else replace(base, verdict=None)
-    process = _process_deviation([*past, base, tonight], tonight, time_us)
-    sway = _sway([*past, base, tonight])
-    usual = _usual_night(tonight, base, time_us)
-    unusual = max(_seen_at_night(past, process, sway), tonight.unsteadiness, base.unsteadiness)
-    shift, nights, known = _settled(base, past, math.hypot(process / math.sqrt(base.processes), usual))
-    least = max(math.log1p(threshold), (HOST_CLOCK.floor_us if base.card is None else _FLOOR_US) / time_us)
-    # A busy host slows everything, and the fixed work that is timed beside each sample says by how much.
-    load = sway * (tonight.pace - base.pace) if tonight.paced and base.paced else 0.0
+    process = _process_deviation([*past, base, now], now, time_us)
+    sensitivity = load_sensitivity(each.probes for each in [*past, base, now])
+    usual = _usual_deviation(now, base, time_us)
+    unusual = max(_observed_deviation(past, process, sensitivity), now.unsteadiness, base.unsteadiness)
+    shift, runs, known = _agreeing_runs(base, past, math.hypot(process / math.sqrt(base.processes), usual))
+    least = max(math.log1p(threshold), base.noise.nightly_floor_us / time_us)
+    # A busy host slows everything, and the probe that is timed between the samples says by how much.
+    load = sensitivity * (host_load(now.probes) - host_load(base.probes)) if now.probes and base.probes else 0.0
 
-    def reach(bar: _Bar, processes: int) -> float:
-        between = max(bar.night * usual, bar.noisy * unusual) * math.sqrt(1 + 1 / nights)
-        return math.hypot(bar.processes * process * math.sqrt(1 / processes + 1 / known), between)
+    def reach(needed: _Deviations, processes: int) -> float:
+        between = max(needed.usual * usual, needed.noisy * unusual) * math.sqrt(1 + 1 / runs)
+        return math.hypot(needed.processes * process * math.sqrt(1 / processes + 1 / known), between)
 
-    def margin(bar: _Bar, processes: int) -> float:
-        return max(least, shift + reach(bar, processes) + max(0, load))
+    def margin(needed: _Deviations, processes: int) -> float:
+        return max(least, shift + reach(needed, processes) + max(0, load))
 
-    bar = _TWICE if last.verdict in ("inconclusive", "slower") else _ONCE
-    if edited(tonight, last):
-        bar = min(bar, _for_edited(edited_rows), key=lambda each: reach(each, tonight.processes))
-    limit = margin(bar, tonight.processes)
-    if last.verdict == "slower" and not edited(tonight, last):
+    needed = _TWICE if last.verdict in ("inconclusive", "slower") else _ONCE
+    if edited(now, last):
+        needed = min(needed, _for_edited(edited_rows), key=lambda each: reach(each, now.processes))
+    allowed = margin(needed, now.processes)
+    if last.verdict == "slower" and not edited(now, last):
         # A regression must come at least half-way back before it counts as gone.
         red = [each.level for each in takewhile(lambda each: each.verdict == "slower", reversed(past))]
-        limit = min(limit, max(least, (statistics.median(red) - base.level + shift) / 2 + max(0, load)))
+        allowed = min(allowed, max(least, (statistics.median(red) - base.level + shift) / 2 + max(0, load)))
     # The first processes were picked out for being slow, so the new ones must show it by themselves too.
-    change = min(tonight.level, math.inf if tonight.fresh_level is None else tonight.fresh_level) - base.level
-    error = process / math.sqrt(tonight.processes)
-    watched = min(limit, margin(_TWICE, tonight.processes))
-    attainable = min(limit, margin(bar, tonight.processes - tonight.fresh + MAX_REMEASURED))
+    change = min(now.level, math.inf if now.remeasured_level is None else now.remeasured_level) - base.level
+    standard_error = process / math.sqrt(now.processes)
+    warning_margin = min(allowed, margin(_TWICE, now.processes))
+    attainable = min(allowed, margin(needed, now.processes - now.remeasured + MAX_REMEASURED))
 
-    verdict: Verdict = "inconclusive" if change > watched else "same"
-    if change > limit and tonight.fresh:
+    verdict: Verdict = "inconclusive" if change > warning_margin else "same"
+    if change > allowed and now.remeasured:
         verdict = "slower"
-    elif change < min(-least, shift - reach(_ONCE, tonight.processes) + min(0, load)):
+    elif change < min(-least, shift - reach(_ONCE, now.processes) + min(0, load)):
         verdict = "faster"
-    could_be = not tonight.fresh and change > watched
-    could_be |= change > least / 2 and change + 2.5 * error > attainable
+    could_be = not now.remeasured and change > warning_margin
+    could_be |= change > least / 2 and change + 2.5 * standard_error > attainable
     return Assessment(
         verdict=verdict,
         change=change,
-        margin=limit,
-        noisy=_ONCE.noisy * unusual > max(least, _ONCE.night * usual, _ONCE.processes * process / math.sqrt(3)),
-        suspect=could_be and verdict != "slower" and tonight.fresh < MAX_REMEASURED,
+        margin=allowed,
+        noisy=_ONCE.noisy * unusual > max(least, _ONCE.usual * usual, _ONCE.processes * process / math.sqrt(3)),
+        needs_remeasuring=could_be and verdict != "slower" and now.remeasured < MAX_REMEASURED,
     )
 
 
-def _for_edited(rows: int) -> _Bar:
-    """A new driver, or an edit of a shared helper, gives every row its chance of a false alarm on one night."""
+def _for_edited(rows: int) -> _Deviations:
+    """A new driver, or an edit of a shared helper, gives every row its chance of a false alarm in one run."""
     share = min(1, max(0, math.log(max(rows, 1) / 8) / math.log(100)))
-    return _Bar(
+    return _Deviations(
         _EDITED.processes + share * (_ONCE.processes - _EDITED.processes),
-        _EDITED.night + share * (_ONCE.night - _EDITED.night),
+        _EDITED.usual + share * (_ONCE.usual - _EDITED.usual),
         _EDITED.noisy + share * (_ONCE.noisy - _EDITED.noisy),
     )
 
 
-def _process_deviation(points: Sequence[Point], tonight: Point, time_us: float) -> float:
-    """Pooled over the nights but for the worst tenth. What the clock leads one to expect counts as one more night."""
-    clock = HOST_CLOCK if tonight.card is None else GPU_CLOCK
-    expected = (clock.noise_us / time_us) ** 2 * tonight.launches + clock.noise_share**2
+def _process_deviation(points: Sequence[Point], now: Point, time_us: float) -> float:
+    """Pooled over the runs but for the worst tenth. The expected noise counts as one more run."""
+    expected = (now.noise.process_us / time_us) ** 2 * now.launches + now.noise.process_share**2
     ranked = sorted(
         (each for each in points if each.processes > 1), key=lambda each: each.squares / (each.processes - 1)
     )
@@ -184,43 +171,32 @@ def _process_deviation(points: Sequence[Point], tonight: Point, time_us: float) 
     return math.sqrt(pooled)
 
 
-def _usual_night(tonight: Point, base: Point, time_us: float) -> float:
-    if tonight.card is None:
-        return _HOST
-    return _ONE_CARD if tonight.card == base.card else math.hypot(_OTHER_CARD, _OTHER_CARD_US / time_us)
+def _usual_deviation(now: Point, base: Point, time_us: float) -> float:
+    """Of one nightly run, beyond what its processes show."""
+    if now.gpu == base.gpu:
+        return now.noise.nightly_share
+    return math.hypot(now.noise.other_gpu_nightly_share, now.noise.other_gpu_nightly_us / time_us)
 
 
-def _sway(points: Sequence[Point]) -> float:
-    """An upper bound on how far the row follows the host's pace, from the processes within each night."""
-    xx = xy = yy = 0.0
-    degrees = 0
-    for each in (each for each in points if each.paced):
-        mean_x, mean_y = map(statistics.fmean, zip(*each.paced, strict=True))
-        for x, y in each.paced:
-            xx, xy, yy = xx + (x - mean_x) ** 2, xy + (x - mean_x) * (y - mean_y), yy + (y - mean_y) ** 2
-        degrees += len(each.paced) - 1
-    varied = xx - degrees * _PACE_NOISE**2
-    if varied <= 0 or degrees < 4:
-        return _PACE_TIMES
-    return min(_PACE_TIMES, _PACE_TIMES * (max(0, xy) + 3 * math.sqrt(xx * yy / degrees)) / varied)
-
-
-def _seen_at_night(past: Sequence[Point], process: float, sway: float) -> float:
-    """From the falls between nights of the same code. A rise that has not come back may be a regression, and must not
-    excuse itself. For independent nights, the mean square of the falls is one night's variance."""
+def _observed_deviation(past: Sequence[Point], process: float, sensitivity: float) -> float:
+    """From the falls between runs of the same code. A rise that has not come back may be a regression, and must not
+    excuse itself. For independent runs, the mean square of the falls is one run's variance."""
     pairs = ((old, new) for old, new in pairwise(past) if not edited(new, old))
-    falls = sorted(max(0, old.level - new.level - sway * max(0, old.pace - new.pace)) for old, new in pairs)
+    falls = sorted(
+        max(0, old.level - new.level - sensitivity * max(0, host_load(old.probes) - host_load(new.probes)))
+        for old, new in pairs
+    )
     if not falls:
         return 0.0
     if len(falls) >= 8:
-        falls[-1] = falls[-2]  # One fall among many nights is more likely a repair than noise.
+        falls[-1] = falls[-2]  # One fall among many runs is more likely a repair than noise.
     return math.sqrt(max(0, sum(fall**2 for fall in falls) / len(falls) - process**2 / 3))
 
 
-def _settled(base: Point, past: Sequence[Point], error: float) -> tuple[float, int, int]:
-    """The baseline is one noisy night itself. Gives where the nights that agree with it lie, their number, and that
+def _agreeing_runs(base: Point, past: Sequence[Point], standard_error: float) -> tuple[float, int, int]:
+    """The baseline is one noisy run itself. Gives where the runs that agree with it lie, their number, and that
     of their processes."""
-    band = min(7 * error, _AGREEMENT)
+    band = min(7 * standard_error, _AGREEMENT)
     alike = [each for each in past if each.level != base.level and each.verdict != "slower"]
     alike = [base, *(each for each in alike if abs(each.level - base.level) <= band)]
     shift = statistics.fmean(each.level for each in alike) - base.level

@@ -1,59 +1,50 @@
-"""Measure a night's suspects again, in new processes, until each is cleared or confirmed."""
+"""Measure the rows that may be slower again, in new processes, until each is cleared or confirmed."""
 
-from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from kbench.engine.job_runner import Measurer, add_turns
-from kbench.records.baseline import load_baseline
+from kbench.engine.execute import ActiveRun, measure_jobs
+from kbench.engine.job_runner import JobRunner
+from kbench.engine.pool import fall_back_to_one_worker
+from kbench.records import store
+from kbench.records.failure import Rejected
+from kbench.records.results import group_by, job_key
 from kbench.records.schema import Result, Run
-from kbench.records.store import Entries
-from kbench.text import counted
-from kbench.worker.protocol import Rehearse, Rejected, Time, Timed
-from kbench.workflows.nightly.margin import ROUND
-from kbench.workflows.nightly.stored import recent_nights
-from kbench.workflows.nightly.verdicts import RECENT_NIGHTS, Past, judge, recall
+from kbench.text import Notice, counted
+from kbench.worker.protocol import WarmUp
+from kbench.workflows.nightly.margin import REMEASURE_PROCESSES
+from kbench.workflows.nightly.verdicts import judge_nightly, load_past
 
 
-def load_past(run: Run, entries: Entries, notice: Callable[[str], None]) -> Past:
-    return recall(load_baseline(entries, run.environment.device), recent_nights(entries, run, RECENT_NIGHTS, notice))
+def measure_and_confirm(active: ActiveRun) -> None:
+    run = active.run
+    # Before the measuring, which would be in vain if the baseline cannot be loaded.
+    past = load_past(run, store.entries(active.context.config.out), active.progress.notice)
+    measure_jobs(active)
+    while by_job := group_by(judge_nightly(run, past).to_remeasure, job_key):
+        active.progress.notice(f"Measuring {counted(sum(map(len, by_job.values())), 'row')} again, in new processes.")
+        for runner in active.runners:
+            for result in by_job.get(job_key(runner.task.job), []):
+                run.results[run.results.index(result)] = _remeasured(runner, result)
+            runner.pool.end_workers()
 
 
-def suspects(run: Run, past: Past) -> list[Result]:
-    return judge(run, past).suspects
+def rows_to_remeasure(run: Run, out: Path, warn: Notice) -> list[Result]:
+    return judge_nightly(run, load_past(run, store.entries(out), warn)).to_remeasure if run.results else []
 
 
-def confirm(run: Run, past: Past, measurers: Sequence[Measurer], notice: Callable[[str], None]) -> None:
-    while doubted := suspects(run, past):
-        notice(f"Measuring {counted(len(doubted), 'row')} again, in new processes.")
-        for measurer in measurers:
-            job = measurer.task.job
-            own = [result for result in doubted if (result.op, result.impl) == (job.op, job.impl)]
-            try:
-                for result in own:
-                    run.results[run.results.index(result)] = _again(measurer, result)
-            finally:
-                measurer.crew.dismiss()
-
-
-def _again(measurer: Measurer, result: Result) -> Result:
-    crew, count = measurer.crew, len(result.processes[0].samples_us)
+def _remeasured(runner: JobRunner, result: Result) -> Result:
+    pool = runner.pool
     # Their numbers are new, and so are their inputs.
-    numbers = range(len(result.processes), len(result.processes) + ROUND)
+    numbers = range(len(result.processes), len(result.processes) + REMEASURE_PROCESSES)
     try:
-        if crew.workers.keys() - set(numbers):
-            crew.dismiss()
-        for number in [] if crew.alone else numbers:
-            crew.recruit(number, Rehearse(result.case))
-        crew.settle()
-        turns = []
-        for number in numbers:
-            turns.append(crew.worker(number).ask(Time(result.case, count), Timed))
-            crew.release(number)
+        if pool.workers.keys() - set(numbers):
+            pool.end_workers()
+        pool.start_in_background(numbers, WarmUp(result.case))
+        pool.wait()
+        runner.add_turns(result, list(runner.more_turns(result.case, numbers, result.processes[0])))
     except Rejected as rejection:
-        crew.dismiss()
-        if rejection.failed.status == "oom" and not crew.alone:
-            crew.alone = True
-            return _again(measurer, result)
-        return measurer.failure(rejection.failed, [result.case], result.role, timed=True)
-    add_turns(result, turns, len(crew.workers))
-    result.remeasured += ROUND
+        if fall_back_to_one_worker(rejection.failure, [pool]):
+            return _remeasured(runner, result)
+        return runner.failed_row(rejection.failure, [result.case], result.role)
+    result.remeasured += REMEASURE_PROCESSES
     return result

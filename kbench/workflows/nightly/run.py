@@ -1,49 +1,200 @@
-"""What a night adds to a run: one at a time, a time budget, a verdict that is kept, and telling someone."""
+"""`kbench nightly`: one run at a time, within a time budget. However it ends, its verdict is saved and passed on."""
 
 import contextlib
 import fcntl
 import os
+import shlex
 import signal
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from kbench.records.comparison import Comparison
-from kbench.records.schema import Night, Run
+import msgspec
+
+from kbench.engine.config import RunConfig
+from kbench.engine.execute import Steps
+from kbench.engine.plan import new_run
+from kbench.engine.progress import Progress
+from kbench.errors import NoAnswer, Stopped, UserError, os_error_text
+from kbench.records import store
+from kbench.records.labels import repeated_flag
+from kbench.records.schema import Environment, Method, Nightly, Run, SlurmOptions
 from kbench.records.store import Entries
-from kbench.workflows.nightly.remeasure import load_past
-from kbench.workflows.nightly.verdicts import attention, exit_code, judge
+from kbench.selection.select import Query
+from kbench.selection.suites import suite_files, suite_path
+from kbench.system.paths import shown
+from kbench.text import counted, encodable
+from kbench.timing.methods import method_flags
+from kbench.workflows.dispatch import resume_run, start_run
+from kbench.workflows.nightly.delivery import Delivery, NightlyOutcome, is_news, notify, write_summaries
+from kbench.workflows.nightly.remeasure import measure_and_confirm, rows_to_remeasure
+from kbench.workflows.nightly.rules import nightly_rules
+from kbench.workflows.nightly.stored import last_judged, last_was_on_gpu, prune
+from kbench.workflows.nightly.verdicts import conclude
 
-_NOTIFY_S = 120
+_STEPS = Steps(measure=measure_and_confirm)
 
 
-class Overlap(Exception):
-    pass
+@dataclass(frozen=True)
+class NightlyConfig:
+    # Its query has one target, the suite.
+    run: RunConfig
+    slurm: SlurmOptions | None = None
+    # These three come before the suite's own.
+    threshold_pct: float | None = None
+    budget_s: float | None = None
+    keep: int | None = None
+    delivery: Delivery = field(default_factory=Delivery)
 
 
-class OutOfTime(BaseException):
+class _OutOfTime(BaseException):
     """No Exception, so that nothing on the way takes it for an impl's failure."""
 
 
+def run_nightly(config: NightlyConfig, progress: Progress) -> NightlyOutcome:
+    query, out = config.run.query, config.run.out
+    nightly = Nightly(suite=_suite_name(query, config.run.method))
+
+    def begin(run: Run) -> None:
+        # A run that fell back to the CPU would start a baseline there, and be green.
+        expects_gpu = config.run.device in ("auto", "all") and not config.slurm
+        if expects_gpu and not run.environment.on_gpu and last_was_on_gpu(out):
+            raise UserError(
+                f"no GPU was found, and the last nightly run in {out} had one. "
+                "See `kbench doctor`, or give --device cpu."
+            )
+        run.night = nightly
+
+    def measure() -> None:
+        # A suite that no longer loads is a verdict too, and someone has to hear of it.
+        rules = nightly_rules(query.targets[0])
+        nightly.thresholds = rules.thresholds | ({} if config.threshold_pct is None else {"": config.threshold_pct})
+        nightly.everything = rules.everything and not (query.impls or query.cases)
+        nightly.budget_s, nightly.keep = config.budget_s or rules.budget_s, config.keep or rules.keep
+        with _within(nightly.budget_s):
+            start_run(replace(config.run, kind="nightly"), config.slurm, progress, replace(_STEPS, begin=begin))
+
+    return _measure_and_deliver(nightly, measure, config, progress)
+
+
+def resume_nightly(run: Run, path: Path, config: NightlyConfig, progress: Progress) -> NightlyOutcome:
+    """Of the config, only the device, the budget and the delivery apply."""
+    assert run.night
+    run.night.budget_s = config.budget_s
+
+    def measure() -> None:
+        unfinished = partial(rows_to_remeasure, out=path.parent, warn=progress.notice)
+        with _within(config.budget_s):
+            resume_run(run, path, config.run.device, progress, _STEPS, unfinished)
+
+    return _measure_and_deliver(run.night, measure, replace(config, run=replace(config.run, out=path.parent)), progress)
+
+
+def _measure_and_deliver(
+    nightly: Nightly, measure: Callable[[], None], config: NightlyConfig, progress: Progress
+) -> NightlyOutcome:
+    out, delivery = config.run.out, config.delivery
+    # A run that is resumed has had a verdict of its own.
+    before = msgspec.structs.replace(nightly) if nightly.exit_code is not None else None
+    try:
+        store.check_writable(out)
+    except UserError as error:
+        return _cannot_save(NightlyOutcome(_not_started(nightly, config), error=error), delivery, progress)
+    with _only_one_in(out):
+        ending = _attempt(measure, progress)
+        run, entries = progress.run or _not_started(nightly, config), store.entries(out)
+        outcome = _judged(run, ending, entries, progress)
+        assert run.night
+        before = before or last_judged(entries, run)
+        run.night.unreported = bool(delivery.notify and is_news(run.night, before)) or bool(
+            before and before.unreported
+        )
+        # A mistyped name leaves no file behind.
+        outcome.path = progress.path or (store.run_path(out, run) if before or delivery.notify else None)
+        try:
+            write_summaries(outcome, delivery, progress)
+        finally:
+            # A full disk is news too.
+            if delivery.notify and run.night.unreported and not isinstance(ending, Stopped):
+                notify(outcome, delivery.notify, progress.warn)
+        if run.night.keep and run.complete and (removed := prune(store.entries(out), run, run.night.keep)):
+            progress.notice(f"Removed {counted(removed, 'old nightly run')}.")
+    return outcome
+
+
+def _not_started(nightly: Nightly, config: NightlyConfig) -> Run:
+    run = new_run(RunConfig(kind="nightly", command=config.run.command), Environment(), [])
+    run.night = Nightly(suite=nightly.suite)
+    return run
+
+
+def _cannot_save(outcome: NightlyOutcome, delivery: Delivery, progress: Progress) -> NightlyOutcome:
+    """Nothing can be saved to say that this was reported already, so it is reported every time."""
+    assert outcome.run.night
+    outcome.run.night.exit_code, outcome.run.night.problem = 2, encodable(str(outcome.error))
+    if delivery.notify:
+        notify(outcome, delivery.notify, progress.warn)
+    with contextlib.suppress(UserError):
+        write_summaries(outcome, delivery, progress)
+    return outcome
+
+
+def _attempt(measure: Callable[[], None], progress: Progress) -> BaseException | None:
+    with progress.showing():
+        try:
+            measure()
+        except (UserError, _OutOfTime, Stopped) as ending:
+            return ending
+        except OSError as error:
+            return UserError(os_error_text(error))
+    return None
+
+
+def _judged(run: Run, ending: BaseException | None, entries: Entries, progress: Progress) -> NightlyOutcome:
+    comparison, nightly = None, run.night
+    assert nightly
+    try:
+        comparison = conclude(run, entries, progress.warn) if progress.run else None
+    except UserError as error:
+        ending = ending or error
+    nightly.problem = None
+    if isinstance(ending, UserError):
+        nightly.exit_code = 1 if comparison and nightly.exit_code == 1 else 2
+        nightly.problem = encodable(str(ending))
+    elif ending and not run.complete:
+        nightly.exit_code = nightly.exit_code or 4
+        nightly.problem = "it was stopped" if isinstance(ending, Stopped) else "its time budget ran out"
+    return NightlyOutcome(run, comparison, error=ending if isinstance(ending, UserError | Stopped) else None)
+
+
+def _suite_name(query: Query, method: Method) -> str:
+    """Runs of one name follow each other. One that was narrowed for a quick look is no news about the whole suite."""
+    (suite,) = query.targets
+    if path := suite_path(suite):
+        suite = path.stem if suite_files().get(path.stem) == path.absolute() else shown(path)
+    flags = [*repeated_flag("--impl", query.impls), *repeated_flag("--case", query.cases), *method_flags(method)]
+    return encodable(f"{suite} {shlex.join(flags)}".strip())
+
+
 @contextlib.contextmanager
-def only_night(folder: Path) -> Iterator[None]:
+def _only_one_in(folder: Path) -> Iterator[None]:
     """The kernel drops the lock when this process ends, however it ends."""
     descriptor = os.open(folder / ".night.lock", os.O_RDWR | os.O_CREAT, 0o666)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise Overlap from None
+            raise NoAnswer(f"another nightly run is still running in {folder}, so this one measured nothing.") from None
         yield
     finally:
         os.close(descriptor)
 
 
 @contextlib.contextmanager
-def within(budget_s: float | None) -> Iterator[None]:
+def _within(budget_s: float | None) -> Iterator[None]:
     def expire(*_: object) -> None:
-        raise OutOfTime
+        raise _OutOfTime
 
     signal.signal(signal.SIGALRM, expire)
     signal.setitimer(signal.ITIMER_REAL, budget_s or 0)
@@ -51,45 +202,3 @@ def within(budget_s: float | None) -> Iterator[None]:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-
-
-def conclude(run: Run, entries: Entries, notice: Callable[[str], None]) -> Comparison:
-    """Judge the night, and write the verdicts into it. Only a complete one adds to the baseline."""
-    assert run.night
-    past = load_past(run, entries, notice)
-    if run.night.everything:
-        present = {job.op for job in run.jobs} | run.whole_ops.keys()
-        for result, _ in past.baseline.rows.values():
-            if result.op not in present:
-                run.whole_ops.setdefault(result.op, []).append(result.case)
-    judgement = judge(run, past)
-    run.night.exit_code = exit_code(run, judgement.comparison)
-    run.night.attention = attention(judgement.comparison)
-    if run.complete:
-        for result, verdict in judgement.verdicts:
-            result.verdict = verdict
-        run.night.adopted = sum(each.verdict == "new" and each.role == "benchmark" for each in run.results)
-        run.night.baseline = past.baseline.ids + [run.id] * bool(run.night.adopted)
-    return judgement.comparison
-
-
-def is_news(night: Night, before: Night | None) -> bool:
-    if before is None:
-        return night.exit_code != 0
-    return before.unreported or (night.exit_code, night.attention) != (before.exit_code, before.attention)
-
-
-def notify(command: str, summary: str, code: int) -> str | None:
-    """Gives the cause if the command failed. What it prints must not end up in the JSON on stdout."""
-    environment = {**os.environ, "KBENCH_EXIT_CODE": str(code)}
-    with subprocess.Popen(
-        command, shell=True, env=environment, stdin=subprocess.PIPE, stdout=sys.stderr, start_new_session=True
-    ) as process:
-        try:
-            process.communicate(summary.encode(), _NOTIFY_S)
-        except subprocess.TimeoutExpired:
-            return f"did not end in {_NOTIFY_S} s"
-        finally:
-            if process.returncode is None:
-                os.killpg(process.pid, signal.SIGKILL)
-    return f"exited with {process.returncode}" if process.returncode else None

@@ -32,7 +32,7 @@ def _kernel(row: dict[str, str]) -> Counters:
     def number(metric: str) -> float | None:
         try:
             value = float((row.get(metric) or "").replace(",", ""))
-        except ValueError:  # "n/a" and "no data", for a counter that this card lacks.
+        except ValueError:  # "n/a" and "no data", for a counter that this GPU lacks.
             return None
         return value if math.isfinite(value) else None
 

@@ -6,12 +6,14 @@ import tempfile
 from pathlib import Path
 
 from kbench.devices.nvidia.tools import NCU_SOURCE, find_tool
-from kbench.engine.launchers.tool import ToolLauncher
+from kbench.engine.launchers.tool import ToolProcesses
 from kbench.engine.logs import Log
 from kbench.engine.process import Worker
+from kbench.records.failure import Rejected
 from kbench.records.profile import Counters
 from kbench.records.schema import Case
-from kbench.worker.protocol import Done, Expose, Load, Loaded, Rejected
+from kbench.text import first_line
+from kbench.worker.protocol import CallUnderNcu, Done, Load, Loaded
 from kbench.workflows.profile.counters import parse_counters
 
 # Each kernel is run about forty times.
@@ -34,7 +36,7 @@ class NoCounters(Exception):
     """Why there are none, and the remedy."""
 
 
-def count(load: Load, case: Case, log: Log, timeout_s: float, report: Path) -> list[Counters]:
+def read_counters(load: Load, case: Case, log: Log, timeout_s: float, report: Path) -> list[Counters]:
     program = find_tool("ncu")
     if program is None:
         raise NoCounters(f"ncu was not found. {NCU_SOURCE}")
@@ -43,8 +45,8 @@ def count(load: Load, case: Case, log: Log, timeout_s: float, report: Path) -> l
         made, said = Path(name) / "call.ncu-rep", Path(name) / "log"
         options = ["--clock-control", "none", "--cache-control", "all" if load.method.cache == "cold" else "none"]
         options += ["--profile-from-start", "off", "--set", "full", "--launch-count", str(MAX_KERNELS + 1)]
-        launcher = ToolLauncher([program, *options, "--export", str(made), "--log-file", str(said)], {"LC_ALL": "C"})
-        failure = _call_once(launcher, load, case, log, timeout_s)
+        tool = ToolProcesses([program, *options, "--export", str(made), "--log-file", str(said)], {"LC_ALL": "C"})
+        failure = _call_once(tool, load, case, log, timeout_s)
         printed = said.read_text(errors="replace") if said.exists() else ""
         if failure or not made.exists():
             raise NoCounters(complaint(printed) or failure or "ncu saw no kernel in the call")
@@ -70,17 +72,17 @@ def complaint(printed: str) -> str | None:
     return next(known, None) or next((f"ncu says: {line}" for line in errors), None)
 
 
-def _call_once(launcher: ToolLauncher, load: Load, case: Case, log: Log, timeout_s: float) -> str | None:
+def _call_once(tool: ToolProcesses, load: Load, case: Case, log: Log, timeout_s: float) -> str | None:
     """Gives the cause if the call failed."""
-    worker = Worker(launcher, log, timeout_s)
+    worker = Worker(tool, log, timeout_s)
     try:
         worker.ask(load, Loaded)
-        worker.ask(Expose(case), Done)
+        worker.ask(CallUnderNcu(case), Done)
         # The report is written once the worker has ended by itself.
         worker.hang_up()
-        launcher.wait_for_all(_SAVING_S)
+        tool.wait_for_all(_SAVING_S)
     except Rejected as rejection:
-        return f"under ncu: {rejection.failed.status}: {rejection.failed.message.partition(chr(10))[0]}"
+        return f"under ncu: {rejection.failure.status}: {first_line(rejection.failure.message)}"
     finally:
         worker.end()
     return None

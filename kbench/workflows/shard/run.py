@@ -1,56 +1,66 @@
-"""Spread a run's cases over several cards, and merge what each measured."""
+"""Shard a run's cases over several GPUs, and merge what each measured."""
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from kbench.engine.context import Observer, Order, describe, finish, planned_run
-from kbench.engine.launchers.fork import fork_server
+from kbench.engine.config import RunConfig
+from kbench.engine.context import describe, with_commit
+from kbench.engine.execute import Steps, mark_complete, saved_if_stopped
+from kbench.engine.launchers import fork
+from kbench.engine.plan import checked_selections, plan_run
+from kbench.engine.progress import Progress
 from kbench.errors import UserError
 from kbench.records import store
-from kbench.records.schema import Environment, Run, Shard, case_text
-from kbench.selection.picks import Selection
-from kbench.system.git import commit_and_dirty
-from kbench.workflows.nightly.remeasure import load_past, suspects
-from kbench.workflows.resume import mismatch, tasks_of
-from kbench.workflows.shard.slurm import Cards, Fleet, JobArray, require_slurm
+from kbench.records.labels import case_text
+from kbench.records.schema import Environment, Result, Run, Shard, SlurmOptions
+from kbench.workflows.resume import environment_mismatch, tasks_of
+from kbench.workflows.shard.local import LocalShards
+from kbench.workflows.shard.process import ShardLauncher, shard_command
+from kbench.workflows.shard.slurm import SlurmShards, require_slurm
 
-_Unit = tuple[str, str]
+# An op and a case. All its impls are measured in one shard, so that they are compared on one GPU.
+_OpCase = tuple[str, str]
+# Gives the results that a shard would have measured further, had it finished.
+Unfinished = Callable[[Run], list[Result]]
 
 
-def start_spread(order: Order, selections: Sequence[Selection], observer: Observer) -> None:
-    store.check_writable(order.out)
-    if order.slurm:
+def start_sharded(config: RunConfig, slurm: SlurmOptions | None, progress: Progress, steps: Steps) -> Run:
+    selections = checked_selections(config)
+    store.check_writable(config.out)
+    if slurm:
         require_slurm()
-    with fork_server() as server:
+    with fork.open_launcher() as launcher:
         # The ops are imported here first, so that a fault in one is a message and not a lost job.
-        first = describe(server, "cpu" if order.slurm else "auto", (each.op for each in selections))
-        devices = [] if order.slurm else _devices(order.device, first)
-        models = [describe(server, device) for device in devices]
+        first = describe(launcher, "cpu" if slurm else "auto", (each.op for each in selections))
+        devices = [] if slurm else _devices(config.device, first)
+        models = [describe(launcher, device) for device in devices]
     if len(names := {each.device for each in models}) > 1:
         listed = ", ".join(f"{device} is {each.device}" for device, each in zip(devices, models, strict=True))
-        raise UserError(f"--device {order.device}: a run is on one model of card, not {len(names)}. {listed}.")
-    commit, dirty = commit_and_dirty(order.out)
-    environment = msgspec.structs.replace(models[0] if models else Environment(), git_commit=commit, git_dirty=dirty)
-    on_gpu = order.slurm.gpus != "0" if order.slurm else environment.uuid is not None
-    run, _ = planned_run(order, environment, selections, observer, on_gpu=on_gpu)
-    run.devices, run.slurm = devices, order.slurm
-    _carry_out(run, order.out / f"{run.id}.json", observer)
+        raise UserError(f"--device {config.device}: a run is on one model of GPU, not {len(names)}. {listed}.")
+    environment = with_commit(models[0] if models else Environment(), config.out)
+    on_gpu = slurm.gpus != "0" if slurm else environment.on_gpu
+    run, _ = plan_run(config, environment, selections, progress.notice, on_gpu=on_gpu)
+    run.devices, run.slurm = devices, slurm
+    steps.begin(run)
+    return _run_shards(run, store.run_path(config.out, run), _undone(run, []), progress, steps)
 
 
-def resume_spread(run: Run, path: Path, observer: Observer) -> None:
+def resume_sharded(run: Run, path: Path, progress: Progress, steps: Steps, unfinished: Unfinished) -> Run:
     tasks_of(run)
     if run.slurm:
         require_slurm()
     # Slurm's jobs go on when the process that sent them is killed.
     for index, shard in enumerate(run.shards):
         if not shard.complete and not shard.problem:
-            _merge(run, path, index, observer)
+            _merge(run, path, index, progress)
             shard.problem = shard.problem or (None if shard.complete else "it was cut short")
-    _carry_out(run, path, observer)
+    again = [result for result in unfinished(run) if not run.shards[result.shard or 0].complete]
+    return _run_shards(run, path, _undone(run, again), progress, steps)
 
 
 def _devices(written: str, first: Environment) -> list[str]:
@@ -59,54 +69,54 @@ def _devices(written: str, first: Environment) -> list[str]:
     return [f"cuda:{index}" for index in range(first.cards or 0)] or ["cpu"]
 
 
-def _carry_out(run: Run, path: Path, observer: Observer) -> None:
-    units = _undone(run, path, observer)
-    # All impls of a case are on one card, so a case that was left half-way starts again.
-    run.results = [result for result in run.results if (result.op, case_text(result.case)) not in units]
-    count = min(len(units), run.slurm.shards if run.slurm else len(run.devices))
+def _run_shards(run: Run, path: Path, cases: Sequence[_OpCase], progress: Progress, steps: Steps) -> Run:
+    # A case that was left half-way starts again.
+    restarted = set(cases)
+    run.results = [result for result in run.results if (result.op, case_text(result.case)) not in restarted]
+    count = min(len(cases), run.slurm.shards if run.slurm else len(run.devices))
     indices = range(len(run.shards), len(run.shards) + count)
     files = [_shard_file(path, index) for index in indices]
     for turn, file in enumerate(files):
         store.check_writable(file.parent)
-        store.save(_share(run, units[turn::count]), file)
-    fleet: Fleet = JobArray(run.slurm) if run.slurm else Cards(run.devices)
-    try:
-        run.shards += [Shard(place) for place in (fleet.start(files, path.parent) if files else [])]
-        store.save(run, path)
-        observer.began(run, path, sum(len(job.cases) for job in run.jobs))
-        observer.notice(f"Measuring in: {', '.join(run.shards[index].place for index in indices) or 'nothing is left'}")
-        while files and not all(run.shards[index].complete for index in indices) and fleet.running():
-            time.sleep(fleet.poll_s)
-            for index in indices:
-                _merge(run, path, index, observer)
-    except BaseException:
-        fleet.stop()
-        raise
-    finally:
-        for index in range(indices.start, len(run.shards)):
-            _merge(run, path, index, observer)
+        store.save(_shard_of(run, set(cases[turn::count])), file)
+    launcher: ShardLauncher = SlurmShards(run.slurm) if run.slurm else LocalShards(run.devices)
+    with saved_if_stopped(run, path):
+        try:
+            places = launcher.start(files, partial(shard_command, path.parent, steps)) if files else []
+            run.shards += map(Shard, places)
+            store.save(run, path)
+            progress.began(run, path, sum(len(job.cases) for job in run.jobs))
+            progress.notice(f"Measuring in: {', '.join(places) or 'nothing is left'}")
+            while not all(run.shards[index].complete for index in indices) and launcher.running():
+                time.sleep(launcher.poll_s)
+                for index in indices:
+                    _merge(run, path, index, progress)
+        except BaseException:
+            launcher.stop()
+            raise
+        finally:
+            for index in range(indices.start, len(run.shards)):
+                _merge(run, path, index, progress)
     for turn, index in enumerate(indices):
         if not (shard := run.shards[index]).complete:
-            shard.problem = shard.problem or _last_words(fleet.log(turn))
-            observer.notice(f"The shard in {shard.place} did not finish: {shard.problem}")
+            shard.problem = shard.problem or _last_output(launcher.log(turn))
+            progress.notice(f"The shard in {shard.place} did not finish: {shard.problem}")
     if all(run.shards[index].complete for index in indices):
-        finish(run)
+        mark_complete(run)
     store.save(run, path)
+    return run
 
 
-def _undone(run: Run, path: Path, observer: Observer) -> list[_Unit]:
+def _undone(run: Run, again: Sequence[Result]) -> list[_OpCase]:
     done = {(each.op, each.impl, case_text(each.case)) for each in run.results if each.role == "benchmark"}
-    if run.night and run.results:
-        doubted = suspects(run, load_past(run, store.entries(path.parent), observer.notice))
-        finished = [shard.complete for shard in run.shards]
-        done -= {(each.op, each.impl, case_text(each.case)) for each in doubted if not finished[each.shard or 0]}
+    done -= {(each.op, each.impl, case_text(each.case)) for each in again}
     rows = ((job.op, job.impl, case_text(case)) for job in run.jobs for case in job.cases)
     return list(dict.fromkeys((op, case) for op, impl, case in rows if (op, impl, case) not in done))
 
 
-def _share(run: Run, units: Sequence[_Unit]) -> Run:
+def _shard_of(run: Run, cases: set[_OpCase]) -> Run:
     jobs = [
-        msgspec.structs.replace(job, cases=[case for case in job.cases if (job.op, case_text(case)) in units])
+        msgspec.structs.replace(job, cases=[case for case in job.cases if (job.op, case_text(case)) in cases])
         for job in run.jobs
     ]
     return msgspec.structs.replace(
@@ -122,7 +132,7 @@ def _share(run: Run, units: Sequence[_Unit]) -> Run:
     )
 
 
-def _merge(run: Run, path: Path, index: int, observer: Observer) -> None:
+def _merge(run: Run, path: Path, index: int, progress: Progress) -> None:
     shard, part = run.shards[index], None
     with contextlib.suppress(UserError):
         part = None if shard.complete or shard.problem else store.load(_shard_file(path, index))
@@ -131,7 +141,7 @@ def _merge(run: Run, path: Path, index: int, observer: Observer) -> None:
     shard.environment, shard.limits = part.environment, part.limits
     if run.environment.device is None:
         run.environment = part.environment
-    if cause := mismatch(run, part.environment, ("device", "torch", "triton", "kbench")):
+    if cause := environment_mismatch(run, part.environment, ("device", "torch", "triton", "kbench")):
         shard.problem = f"{cause}."
         return
     run.limits, shard.complete = run.limits or part.limits, part.complete
@@ -148,14 +158,14 @@ def _merge(run: Run, path: Path, index: int, observer: Observer) -> None:
     if own[known:]:
         store.save(run, path)
     for result in own[known:]:
-        observer.finished(result)
+        progress.finished(result)
 
 
 def _shard_file(path: Path, index: int) -> Path:
     return path.parent / "shards" / path.stem / f"{index}.json"
 
 
-def _last_words(log: Path) -> str:
+def _last_output(log: Path) -> str:
     try:
         lines = [line for line in log.read_text(errors="replace").splitlines() if not line.startswith("submitit ")]
     except OSError:

@@ -1,4 +1,4 @@
-"""Where shards run: as processes on this host's cards, or as a Slurm job array."""
+"""Shards as a Slurm job array."""
 
 import contextlib
 import importlib.util
@@ -8,90 +8,43 @@ import subprocess
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 from kbench.errors import UserError
-from kbench.records.schema import Slurm
-from kbench.workflows.shard.process import shard_command
+from kbench.records.schema import SlurmOptions
+from kbench.workflows.shard.process import ShardCommand
 
-_STOP_S = 15
 _SLURM_PATIENCE_S = 60
 _SLURM_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS", "SBATCH_")
 
 
-class Fleet(Protocol):
-    poll_s: float
-
-    def start(self, files: Sequence[Path], out: Path) -> list[str]:
-        """Gives each shard's place."""
-
-    def running(self) -> bool: ...
-    def stop(self) -> None: ...
-    def log(self, index: int) -> Path: ...
-
-
-class Cards:
-    poll_s = 0.3
-
-    def __init__(self, devices: Sequence[str]) -> None:
-        self._devices = devices
-        self._logs: list[Path] = []
-        self._processes: list[subprocess.Popen[bytes]] = []
-
-    def start(self, files: Sequence[Path], out: Path) -> list[str]:
-        for file, device in zip(files, self._devices, strict=False):
-            self._logs.append(file.with_suffix(".log"))
-            with self._logs[-1].open("wb") as log:
-                command = shard_command(file, device, out, tied=True)
-                self._processes.append(
-                    subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
-                )
-        return list(self._devices[: len(files)])
-
-    def running(self) -> bool:
-        return any(process.poll() is None for process in self._processes)
-
-    def stop(self) -> None:
-        for process in self._processes:
-            process.terminate()
-        for process in self._processes:
-            try:
-                process.wait(_STOP_S)
-            except subprocess.TimeoutExpired:
-                process.kill()
-
-    def log(self, index: int) -> Path:
-        return self._logs[index]
-
-
-class JobArray:
+class SlurmShards:
     poll_s = 3.0
 
-    def __init__(self, wishes: Slurm) -> None:
-        self._wishes = wishes
+    def __init__(self, options: SlurmOptions) -> None:
+        self._options = options
         self._array: str | None = None
         self._logs: list[Path] = []
 
-    def start(self, files: Sequence[Path], out: Path) -> list[str]:
+    def start(self, files: Sequence[Path], command_for: ShardCommand) -> list[str]:
         import submitit
 
-        wishes, on_gpu = self._wishes, self._wishes.gpus != "0"
+        options, on_gpu = self._options, self._options.gpus != "0"
         # submitit and sbatch give a % in a path a meaning of its own.
         if "%" in str(files[0].absolute()):
-            raise UserError(f"--slurm cannot keep its logs under {out.absolute()}: the path has a %")
+            raise UserError(f"--slurm cannot keep its logs under {files[0].parent.absolute()}: the path has a %")
         executor = submitit.SlurmExecutor(files[0].parent / "slurm")
         executor.update_parameters(
             job_name="kbench",
-            time=wishes.minutes,
-            partition=wishes.partition,
-            gres=f"gpu:{wishes.gpus}" if on_gpu else None,
+            time=options.minutes,
+            partition=options.partition,
+            gres=f"gpu:{options.gpus}" if on_gpu else None,
             array_parallelism=len(files),
             signal_delay_s=10,
             stderr_to_stdout=True,
-            # A shard that came back on another card would put one case's impls on two.
+            # A shard that came back on another GPU would put one case's impls on two.
             additional_parameters={"no-requeue": True},
         )
-        commands = [shard_command(file, "cuda" if on_gpu else "cpu", out, tied=False) for file in files]
+        commands = [command_for(file, "cuda" if on_gpu else "cpu", 0) for file in files]
         # What describes the job that this may be running in must go. What finds the cluster or the account must stay.
         settings = {name: value for name, value in os.environ.items() if name.startswith(_SLURM_SETTINGS)}
         try:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from kbench.errors import UserError
 from kbench.problems.cases import Param, make_case, upper_bound
 from kbench.problems.op import Op
-from kbench.records.schema import Case, Result, case_text
+from kbench.records.labels import case_text
+from kbench.records.schema import Case, Result
 
 _SHRINK_ATTEMPTS = 60
 

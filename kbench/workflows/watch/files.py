@@ -1,4 +1,4 @@
-"""The files that a selection stands on, and whether one of them has been saved."""
+"""The files that a selection depends on, and whether one of them has been saved."""
 
 import contextlib
 import time
@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kbench.errors import UserError
-from kbench.problems.op import Op
 from kbench.problems.sources import sources
 from kbench.selection.picks import Selection
 from kbench.selection.suites import suite_path
@@ -49,7 +48,7 @@ class View:
         return {file: self.files[file] for file in self.op_files[name]}
 
 
-class Watched:
+class WatchedFiles:
     """Polls, since inotify misses what another host writes to a network folder."""
 
     def __init__(self, targets: Sequence[str], choose: Callable[[], list[Selection]]) -> None:
@@ -64,7 +63,7 @@ class Watched:
             return True
         # A new file may be an impl, or a helper that was lacking. More often it is an editor's own.
         folders = _stamps(_folders(self.view))
-        if folders != self._folders and self._look().files != self.view.files:
+        if folders != self._folders and self._reselected().files != self.view.files:
             return True
         self._folders = folders
         return False
@@ -73,17 +72,17 @@ class Watched:
         """Wait until the files are at rest, and select again."""
         deadline = time.monotonic() + _GRACE_S
         filled = [path for path, stamp in self.view.files.items() if stamp and stamp.size]
-        view = self._look()
+        view = self._reselected()
         while True:
             time.sleep(_QUIET_S)
             # Between two equal sets of stamps, what was read is what they stand for.
-            before, view = view, self._look()
+            before, view = view, self._reselected()
             whole = all(stamp and stamp.size for stamp in _stamps(filled).values())
             if view.files == before.files and (whole or time.monotonic() > deadline):
                 self.view, self._folders = view, {}
                 return view
 
-    def _look(self) -> View:
+    def _reselected(self) -> View:
         try:
             return self._selected()
         except (UserError, OSError) as error:
@@ -94,15 +93,9 @@ class Watched:
     def _selected(self) -> View:
         selections = self._choose()
         impls = {impl.path: list(sources(impl.path)) for each in selections for impl in each.impls}
-        ops = {each.op.name: _op_files(each.op) for each in selections}
+        ops = {each.op.name: [*each.op.files, *sources(each.op.path)] for each in selections}
         files = [*self._suites, *(path for own in (*impls.values(), *ops.values()) for path in own)]
         return View(selections, _stamps(files), impls, ops)
-
-
-def _op_files(op: Op) -> list[Path]:
-    # An op need not have its cases.toml yet.
-    cases = [op.path.with_name("cases.toml")] if op.kind == "own" else []
-    return [*op.sources, *sources(op.path), *cases]
 
 
 def _folders(view: View) -> set[Path]:

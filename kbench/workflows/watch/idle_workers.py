@@ -6,37 +6,38 @@ from collections.abc import Callable, Iterable
 
 from kbench.engine.process import Launcher, Worker, end_together
 from kbench.errors import UserError
-from kbench.worker.protocol import Prepare, Rejected
+from kbench.records.failure import Rejected
+from kbench.worker.protocol import Prepare
 
 _POLL_S = 0.02
-# A spare that takes longer is given up, and an ordinary worker then reports what is wrong.
+# One that takes longer is given up, and an ordinary worker then reports what is wrong.
 _PATIENCE_S = 60.0
 _SETS_VARIABLES = re.compile(rb"\b(environb?|putenv|setenv)\b")
 
 
-def can_use_spares(sources: Iterable[bytes]) -> bool:
+def can_use_idle_workers(sources: Iterable[bytes]) -> bool:
     """A variable that an impl sets at import must be there before CUDA starts."""
     return not any(map(_SETS_VARIABLES.search, sources))
 
 
-class Spares:
-    """`purpose` stands for all that went into preparing them. They serve only a job with the same."""
+class IdleWorkers:
+    """`prepared_for` stands for all that went into preparing them. They serve only a job with the same."""
 
     def __init__(self, launcher: Launcher, timeout_s: float) -> None:
         self._launcher, self._timeout_s = launcher, timeout_s
-        self._purpose: object = None
+        self._prepared_for: object = None
         self.workers: list[Worker] = []
 
-    def prepare(self, purpose: object, request: Prepare, count: int) -> None:
-        self.keep_for(purpose)
+    def prepare(self, prepared_for: object, request: Prepare, count: int) -> None:
+        self.keep_for(prepared_for)
         while len(self.workers) < count:
-            self.workers.append(Worker(self._launcher, None, self._timeout_s))
+            self.workers.append(self._launcher(None, self._timeout_s))
             self.workers[-1].post(request)
 
-    def keep_for(self, purpose: object) -> None:
-        if purpose != self._purpose:
-            self.dismiss()
-        self._purpose = purpose
+    def keep_for(self, prepared_for: object) -> None:
+        if prepared_for != self._prepared_for:
+            self.end_workers()
+        self._prepared_for = prepared_for
 
     def wait(self, interrupt: Callable[[], None]) -> None:
         """Until all are ready. One that failed is dropped without a word: its fault is not the next version's."""
@@ -44,23 +45,23 @@ class Spares:
         for worker in list(self.workers):
             while worker.busy(_POLL_S) and time.monotonic() < deadline:
                 interrupt()
-            if not _sound(worker):
+            if not _is_ready(worker):
                 self.workers.remove(worker)
                 worker.end()
 
     def take(self) -> Worker | None:
         return self.workers.pop(0) if self.workers else None
 
-    def dismiss(self) -> None:
+    def end_workers(self) -> None:
         workers, self.workers = self.workers, []
         end_together(workers)
 
 
-def _sound(worker: Worker) -> bool:
+def _is_ready(worker: Worker) -> bool:
     if worker.busy(0):
         return False
     try:
-        worker.settle()
+        worker.wait()
     except (Rejected, UserError):
         return False
     return not worker.gone()

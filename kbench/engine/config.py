@@ -1,0 +1,56 @@
+"""What a run is asked to do, and the rules for those of its parts that users write."""
+
+import re
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from kbench.errors import UserError
+from kbench.records.labels import DEFAULT_OUT, is_revision
+from kbench.records.schema import Method, Settings
+from kbench.selection.select import Query
+from kbench.text import encodable
+
+DEFAULTS = Settings()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    kind: str = "run"
+    # The command line, for the record.
+    command: list[str] = field(default_factory=list)
+    query: Query = field(default_factory=Query)
+    method: Method = field(default_factory=Method)
+    settings: Settings = field(default_factory=Settings)
+    device: str = "auto"
+    out: Path = DEFAULT_OUT
+    tag: str | None = None
+    # What is kept of each timed row's trace: nothing, its kernels (on a GPU), or all of it (on any device).
+    trace: Literal["off", "kernels", "full"] = "kernels"
+    with_roofline: bool = True
+    # Keeps apart the logs of processes that work on one run side by side.
+    log_suffix: str = ""
+    # The UUIDs of the GPUs that the calling process has open. It waits for the run, so it is no other user of them.
+    callers_gpus: tuple[str, ...] = ()
+
+    @property
+    def timed(self) -> bool:
+        return self.kind != "test"
+
+
+def checked_device(written: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", written.strip().lower()):
+        raise UserError(f"--device {written}: choose auto, cpu or cuda:N")
+    return written.strip().lower()
+
+
+def checked_tag(written: str | None) -> str | None:
+    if written is not None and (written in ("latest", "baseline") or not written.strip() or is_revision(written)):
+        raise UserError(f"--tag '{written}': that name has a meaning of its own. Choose another.")
+    return written and encodable(written)
+
+
+def seed_or_random(seed: int | None) -> int:
+    # A new seed for every run leaves nothing for a kernel to remember on disk.
+    return secrets.randbelow(10**9) if seed is None else seed

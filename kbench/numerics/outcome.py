@@ -1,0 +1,33 @@
+"""What a call produced, and what the checker says of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+
+from kbench.records.schema import Accuracy, Finding
+
+# What an output buffer of that dtype held before the call.
+Fill = Callable[[torch.dtype], float]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    returned: Any
+    # Inputs that may be changed in place, as the call left them.
+    updated: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    problem: str | None
+    accuracy: Accuracy | None = None
+    findings: tuple[Finding, ...] = ()
+
+
+class Answer(Protocol):
+    def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> CheckResult: ...
+
+    def ideal(self) -> Outcome | None:
+        """What a flawless impl would give, where that is known."""

@@ -1,0 +1,20 @@
+"""How a worker says that an impl did not pass."""
+
+from msgspec import Struct
+
+from kbench.records.schema import Accuracy, Status
+from kbench.text import encodable
+
+
+class Failure(Struct, tag=True):
+    status: Status
+    message: str
+    accuracy: Accuracy | None = None
+
+
+class Rejected(Exception):
+    """An impl did not pass a case."""
+
+    def __init__(self, status: Status, message: str, accuracy: Accuracy | None = None) -> None:
+        super().__init__(message)
+        self.failure = Failure(status, encodable(message), accuracy)

@@ -1,0 +1,92 @@
+"""What a worker keeps from one request to the next, and its answer to each."""
+
+from kbench.devices.choose import describe_device
+from kbench.errors import UserError
+from kbench.problems.formats import load_problem
+from kbench.records.failure import Rejected
+from kbench.text import encodable
+from kbench.worker import protocol
+from kbench.worker.case_runner import CaseRunner
+from kbench.worker.checks.audit import audit
+from kbench.worker.checks.calls import check_case
+from kbench.worker.failures import classify
+from kbench.worker.loaded_impl import LoadedImpl, load_into_worker, prepare_worker
+from kbench.worker.profiling.costs import inspect_call, measure_call_energy
+from kbench.worker.profiling.tracing import call_under_ncu, trace_calls
+from kbench.worker.roofline import RooflineKernels
+from kbench.worker.timed_calls import ImplTimer
+from kbench.worker.watchdog import Watchdog
+
+
+class Session:
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
+        self._impl: LoadedImpl | None = None
+        self._runner: CaseRunner | None = None
+        self._timer: ImplTimer | None = None
+        self._roofline: RooflineKernels | None = None
+
+    def answer(self, request: protocol.Request) -> protocol.Reply:
+        try:
+            return self._answer(request)
+        except UserError as error:
+            return protocol.Unusable(encodable(str(error)))
+        except Rejected as rejection:
+            return rejection.failure
+        except BaseException as error:
+            return classify(error)
+
+    def _answer(self, request: protocol.Request) -> protocol.Reply:
+        match request:
+            case protocol.Describe():
+                for op in (op for op in request.ops if not op.runs_in_sets):
+                    load_problem(op)
+                return protocol.Described(describe_device(request.device))
+            case protocol.MeasureRoofline():
+                self._roofline = self._roofline or RooflineKernels(request)
+                if request.parts != "nothing":
+                    return protocol.RooflineMeasured(self._roofline.measure(products=request.parts == "all"))
+            case protocol.Prepare():
+                self._impl = prepare_worker(request, self._watchdog)
+                CaseRunner(self._impl, request.case).warm_up_harness()
+                self._release()
+            case protocol.Load():
+                self._impl, loaded = load_into_worker(request, self._watchdog, self._impl)
+                return loaded
+            case protocol.Release():
+                self._release()
+            case _:
+                return self._answer_on_case(request)
+        return protocol.Done()
+
+    def _answer_on_case(self, request: protocol.CaseRequest) -> protocol.Reply:
+        assert self._impl
+        if self._runner and self._runner.case != request.case:
+            self._release()
+        runner = self._runner = self._runner or CaseRunner(self._impl, request.case)
+        match request:
+            case protocol.WarmUp():
+                runner.warm_up_harness()
+                if request.with_impl:
+                    runner.accept(runner.plain_call(runner.draw()))
+            case protocol.Check():
+                return check_case(runner, request.seeds)
+            case protocol.Audit():
+                return protocol.Done(audit(self._impl, request.case))
+            case protocol.Time():
+                self._timer = self._timer or ImplTimer(runner)
+                return self._timer.take(request.count)
+            case protocol.TraceCalls():
+                return trace_calls(runner, request.calls)
+            case protocol.Inspect():
+                return inspect_call(runner)
+            case protocol.MeasureEnergy():
+                return measure_call_energy(runner, request.gpu)
+            case protocol.CallUnderNcu():
+                call_under_ncu(runner)
+        return protocol.Done()
+
+    def _release(self) -> None:
+        assert self._impl
+        self._runner = self._timer = None
+        self._impl.device.release_memory()
