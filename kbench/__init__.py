@@ -48,6 +48,8 @@ else:
 
         for home, names in _HOMES.items():
             if name in names:
+                if name in ("run", "compare", "measure"):
+                    import_module("kbench.system.support").require_supported_system()
                 globals()[name] = getattr(import_module(f"kbench.{home}"), name)
                 return globals()[name]
         raise AttributeError(f"module 'kbench' has no attribute {name!r}")

@@ -3,12 +3,19 @@
 import codecs
 import re
 from collections.abc import Callable, Sequence
+from enum import Enum
 
 # Shows a line of progress or a warning to the user.
 Notice = Callable[[str], None]
 
 # Control characters drive terminals, and the direction overrides reorder what stands beside them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class StrEnum(str, Enum):
+    """Python 3.10 has none."""
+
+    __str__ = str.__str__
 
 
 def printable(text: str, *, keep_newlines: bool = False) -> str:

@@ -15,6 +15,7 @@ import sysconfig
 from unittest import mock
 
 import msgspec
+import pytest
 import torch
 from fake_device import fake_devices
 
@@ -125,10 +126,11 @@ def run_command(folder, args, env):
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
     handlers = {number: signal.getsignal(number) for number in numbers}
     with (
-        contextlib.chdir(folder),
+        pytest.MonkeyPatch.context() as patch,
         mock.patch.dict(os.environ, env),
         mock.patch.multiple(sys, argv=["kbench", *args], stdout=streams[0], stderr=streams[1]),
     ):
+        patch.chdir(folder)
         try:
             main()
         except SystemExit as end:

@@ -1,6 +1,6 @@
 """Made-up nightly runs in a real results folder, judged and saved by the real code."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 import msgspec
 import numpy as np
@@ -11,7 +11,7 @@ from kbench.records.schema import Nightly, Process
 from kbench.workflows.nightly.margin import REMEASURE_PROCESSES
 from kbench.workflows.nightly.verdicts import conclude, judge_nightly, load_past
 
-FIRST = datetime(2025, 1, 1, 2, tzinfo=UTC)
+FIRST = datetime(2025, 1, 1, 2, tzinfo=timezone.utc)
 
 
 def made_up(day, results, *, suite="nightly", **environment):

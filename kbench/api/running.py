@@ -71,7 +71,8 @@ def run(
         traceback.clear_frames(error.__traceback__)
         gc.collect()
         if progress.path and isinstance(error, KeyboardInterrupt):
-            error.add_note(f"What was measured is saved in {progress.path}")
+            # What add_note() does, which Python 3.10 lacks.
+            vars(error).setdefault("__notes__", []).append(f"What was measured is saved in {progress.path}")
         raise
 
 

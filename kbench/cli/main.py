@@ -9,12 +9,14 @@ from collections.abc import Iterator
 
 from kbench.cli.output import say
 from kbench.errors import NoAnswer, Stopped, UserError, os_error_text
+from kbench.system.support import require_supported_system
 
 _CLEAN_UP_S = 5.0
 
 
 def main() -> None:
     with _exit_codes():
+        require_supported_system()
         _catch_signals()
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):

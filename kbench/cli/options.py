@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,13 +21,13 @@ from kbench.records.labels import DEFAULT_OUT
 from kbench.records.schema import Method, Settings, SlurmOptions
 from kbench.report.exports import EXPORTS
 from kbench.selection.select import Query
-from kbench.text import encodable
+from kbench.text import StrEnum, encodable
 from kbench.timing.methods import CACHES, METHODS
 
-OutputFormat = StrEnum("OutputFormat", ["table", *EXPORTS])  # type: ignore[misc]
+OutputFormat = Enum("OutputFormat", {name: name for name in ("table", *EXPORTS)}, type=StrEnum)  # type: ignore[misc]
 TABLE = OutputFormat("table")
-_CacheName = StrEnum("_CacheName", list(CACHES))  # type: ignore[misc]
-_MethodName = StrEnum("_MethodName", list(METHODS))  # type: ignore[misc]
+_CacheName = Enum("_CacheName", {name: name for name in CACHES}, type=StrEnum)  # type: ignore[misc]
+_MethodName = Enum("_MethodName", {name: name for name in METHODS}, type=StrEnum)  # type: ignore[misc]
 
 Sweeps = Annotated[
     list[str] | None,

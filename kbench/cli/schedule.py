@@ -1,6 +1,5 @@
 """`kbench schedule`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +12,7 @@ from kbench.records.labels import DEFAULT_OUT
 from kbench.records.schema import SlurmOptions
 from kbench.report.nightly import schedules
 from kbench.selection.select import Query, select
+from kbench.text import StrEnum
 from kbench.workflows.nightly.rules import nightly_rules
 from kbench.workflows.nightly.schedule import nightly_schedule
 

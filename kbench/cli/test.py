@@ -1,6 +1,5 @@
 """`kbench test`."""
 
-from enum import StrEnum
 from functools import partial
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from kbench.cli import options
 from kbench.cli.progress import print_run, run_and_print
 from kbench.engine.config import DEFAULTS, checked_device
 from kbench.records.schema import Method, Settings
+from kbench.text import StrEnum
 from kbench.workflows.test.run import run_tests
 
 

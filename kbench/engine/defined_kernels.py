@@ -2,9 +2,9 @@
 
 import ast
 import re
-import warnings
 from pathlib import Path
 
+from kbench.problems.files import parse_python
 from kbench.problems.sources import sources
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -36,8 +36,7 @@ def defined_kernels(path: Path) -> set[str]:
 def _python(source: bytes) -> tuple[set[str], list[str]]:
     """The Triton functions, and the strings that are not docstrings."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = list(ast.walk(ast.parse(source)))
+        nodes = list(ast.walk(parse_python(source)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return set(), []
     jitted = {

@@ -1,5 +1,7 @@
 """Where ops, suites and impls are found, and how their files are read."""
 
+import ast
+import warnings
 from pathlib import Path
 
 from kbench.errors import UserError
@@ -29,3 +31,10 @@ def read_bytes(path: Path) -> bytes:
     except OSError as error:
         raise UserError(f"{shown(path)}: {error.strerror}") from None
     return as_utf8(data).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def parse_python(source: bytes) -> ast.Module:
+    """Without warnings, which the worker that imports the file gives."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(source)

@@ -3,13 +3,12 @@
 import ast
 import glob
 import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 from kbench.devices.nvidia.tools import find_tool
 from kbench.errors import UserError
-from kbench.problems.files import named_files, read_bytes
+from kbench.problems.files import named_files, parse_python, read_bytes
 from kbench.system.paths import shown
 
 _POPCORN = re.compile(rb"^(?:#|//) ?!POPCORN[ \t]+leaderboard[ \t]+([\w-]+)", re.MULTILINE | re.IGNORECASE)
@@ -31,8 +30,7 @@ def impl_files(op: str) -> dict[str, Path]:
 def load_impl(name: str, path: Path) -> Impl:
     """Read the declarations without running the file: its imports may fail just where it has to be skipped."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(read_bytes(path))
+        module = parse_python(read_bytes(path))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         # The worker's import reports this in the impl's own row, so that it costs no other impl its results.
         return Impl(name, path, "", None)

@@ -85,6 +85,6 @@ def imports_hash() -> str:
 
 @functools.cache
 def _digest(file: str) -> bytes:
-    with contextlib.suppress(OSError), Path(file).open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").digest()
+    with contextlib.suppress(OSError):
+        return hashlib.sha256(Path(file).read_bytes()).digest()
     return b""

@@ -2,13 +2,13 @@
 
 import bisect
 import re
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import tomli
 
 from kbench.errors import UserError, unknown
 from kbench.problems.files import read_bytes
@@ -49,7 +49,7 @@ def read_document(path: Path) -> Document:
     raw = read_bytes(path)
     try:
         text = raw.decode()
-        document = Document(path, text.split("\n"), tomllib.loads(text))
+        document = Document(path, text.split("\n"), tomli.loads(text))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UserError(f"{shown(path)}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
@@ -76,14 +76,14 @@ def _lookup(data: Any, keys: Keys) -> Any:
 
 
 def _line_of(lines: list[str], keys: Keys) -> int:
-    """tomllib keeps no positions, so search for the shortest start of the file that defines the key."""
+    """tomli keeps no positions, so search for the shortest start of the file that defines the key."""
 
     def defines(count: int) -> bool:
         for end in range(count, min(count + 50, len(lines) + 1)):
             for closing in ("", "\n]"):
                 try:
-                    return _lookup(tomllib.loads("\n".join(lines[:end]) + closing), keys) is not None
-                except tomllib.TOMLDecodeError:
+                    return _lookup(tomli.loads("\n".join(lines[:end]) + closing), keys) is not None
+                except tomli.TOMLDecodeError:
                     continue
         return True
 

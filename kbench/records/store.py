@@ -5,7 +5,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import TypeVar
 
@@ -51,11 +51,11 @@ Entries = list[tuple[Path, Entry | None]]
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
 def new_id() -> str:
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    return f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def check_writable(folder: Path) -> None:
@@ -134,7 +134,7 @@ def entries(folder: Path) -> Entries:
     for path in folder.glob("*.json"):
         entry, changed = None, ""
         with contextlib.suppress(UserError, OSError, msgspec.DecodeError, UnicodeError, RecursionError):
-            changed = datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat(timespec="microseconds")
+            changed = datetime.fromtimestamp(path.stat().st_mtime, timezone.utc).isoformat(timespec="microseconds")
             entry = msgspec.json.decode(_read(path), type=Entry)
         found.append(((entry and entry.started) or changed, changed, path, entry))
     return [(path, entry) for *_, path, entry in sorted(found, key=lambda row: row[:3], reverse=True)]

@@ -12,7 +12,7 @@ def score_text(score: Score, run: Run) -> str:
     if score.time_us is None:
         return f"none, since {score.problem}."
     as_there = any(job.method.name == LEADERBOARD.name for job in run.jobs)
-    hint = "" if as_there else " With --method leaderboard the calls are timed as there too."
+    hint = "" if as_there else " With --method leaderboard the calls are timed as in GPU MODE's pmpp_v2 set."
     return f"{time_text(score.time_us)}. The leaderboard ranks by {_RULES[score.ranking_by]}.{hint}"
 
 

@@ -24,12 +24,19 @@ def adopt_orphans() -> None:
 
 
 def children() -> list[int]:
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(stat.parent.name))
-    return found
+    pids = (int(folder.name) for folder in Path("/proc").glob("[0-9]*"))
+    return [pid for pid in pids if _state_and_parent(pid)[1] == os.getpid()]
+
+
+def is_running(pid: int) -> bool:
+    return _state_and_parent(pid)[0] not in ("Z", "X")
+
+
+def _state_and_parent(pid: int) -> tuple[str, int]:
+    with contextlib.suppress(OSError, ValueError):
+        state, parent, *_ = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return state.decode(), int(parent)
+    return "X", 0
 
 
 def _prctl(option: int, value: int) -> None:
@@ -40,5 +47,5 @@ def _prctl(option: int, value: int) -> None:
 def python_running(module: str) -> list[str]:
     """A command that runs this very copy of kbench, with nothing from the current folder on its path."""
     root = str(PACKAGE.parent)
-    start = f"import sys; sys.path.insert(0, {root!a}); import kbench; del sys.path[0]; import {module} as m; m.main()"
-    return [sys.executable, "-P", "-c", start]
+    path = f"import sys; sys.path[:] = [{root!a}, *filter(None, sys.path)]; import kbench; del sys.path[0]"
+    return [sys.executable, "-c", f"{path}; import {module} as m; m.main()"]

@@ -1,4 +1,4 @@
-"""GPU MODE's method: overwrite the cache, and time the call straight after, with whatever host time that leaves in."""
+"""The method of GPU MODE's pmpp_v2 problems: overwrite the cache, and time the call straight after."""
 
 from collections.abc import Callable, Sequence
 
@@ -32,7 +32,7 @@ LEADERBOARD = TimingMethod(
     name="leaderboard",
     sample=_sample,
     enough=_enough,
-    label="leaderboard method",
+    label="pmpp_v2 leaderboard method",
     statistic="mean",
     has_warm_cache=False,
 )

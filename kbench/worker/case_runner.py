@@ -256,14 +256,14 @@ class CaseRunner:
 
     def _generate(self, label: str, *, exact: bool) -> Draw:
         key = hashlib.sha256(f"{self.impl.seed} {self.impl.problem.source.name} {self.case} {label}".encode()).digest()
-        seed = int.from_bytes(key[:8]) >> 1
+        seed = int.from_bytes(key[:8], "big") >> 1
         data = self.impl.problem.generate(self.case, torch.Generator(self.device.home).manual_seed(seed), exact=exact)
         if any(each.layout != torch.strided for each in nested.tensors(data)):
             raise problem_error(
                 self.impl.problem.source, "an input is a sparse tensor. Give its indices and its values instead"
             )
         # Not the inputs' seed: a dropout mask drawn from that would repeat their values.
-        return Draw(data, self.case, int.from_bytes(key[8:12]), exact)
+        return Draw(data, self.case, int.from_bytes(key[8:12], "big"), exact)
 
     def _poison(self) -> Fill:
         return functools.partial(_poison, bool(self.calls % 2))

@@ -12,9 +12,11 @@ from collections.abc import Set
 from pathlib import Path
 from typing import NoReturn
 
+from kbench.errors import UserError
 from kbench.problems.formats import FORMATS
 from kbench.system import processes
 from kbench.system.paths import cache_folder
+from kbench.system.support import require_supported_torch
 from kbench.worker.protocol import NUMBER
 
 
@@ -60,6 +62,10 @@ def _preload() -> None:
     gc.disable()
     import torch
 
+    try:
+        require_supported_torch(torch.__version__)
+    except UserError as error:
+        sys.exit(str(error))
     # Triton hashes its own 200 MB library before a process's first launch. Done here, it is done once.
     with contextlib.suppress(Exception):
         if torch.version.cuda:

@@ -1,14 +1,13 @@
 """A worker's life: answer the parent's requests until it hangs up."""
 
-import contextlib
 import ctypes
 import faulthandler
 import os
 import resource
-import select
 import signal
 import sys
 import threading
+import time
 from multiprocessing.connection import Connection
 
 import msgspec
@@ -18,6 +17,8 @@ from kbench.worker import protocol
 from kbench.worker.protocol import Request
 from kbench.worker.session import Session
 from kbench.worker.watchdog import Watchdog
+
+_FOLLOW_S = 0.2
 
 
 def serve(descriptor: int, watchdog: int) -> None:
@@ -55,6 +56,7 @@ def main() -> None:
 
 
 def _follow(parent: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        select.select([os.pidfd_open(parent)], [], [])
+    """By polling, since conda's builds of Python have no os.pidfd_open."""
+    while processes.is_running(parent):
+        time.sleep(_FOLLOW_S)
     os.killpg(0, signal.SIGKILL)

@@ -12,6 +12,7 @@ from kbench.engine.roofline import cached_roofline, gpu_roofline
 from kbench.errors import UserError
 from kbench.records.checkup import Checkup, CheckupItem
 from kbench.records.schema import Environment, Method
+from kbench.system.support import LOWEST_TORCH
 from kbench.text import Notice
 from kbench.units import size_text
 
@@ -48,7 +49,7 @@ def _items(environment: Environment | None, torch_problem: str | None) -> list[C
         _item("driver", driver, "Install NVIDIA's driver. In a container, start it with --gpus all."),
         CheckupItem("torch", True, f"{environment.torch} ({build}), Python {platform.python_version()}")
         if environment.torch
-        else CheckupItem("torch", False, torch_problem or "not found", "pip install 'torch>=2.11'"),
+        else CheckupItem("torch", False, torch_problem or "not found", f"pip install 'torch>={LOWEST_TORCH}'"),
         _item("Triton", environment.triton, "Triton impls need it: pip install triton (Linux only)."),
         CheckupItem(
             "NVML", False, nvml_problem, "It comes with the driver. Without it, clocks, power and memory are null."

@@ -5,34 +5,48 @@ import hashlib
 import os
 import re
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-from cuda.bindings import nvrtc
-
-from kbench.devices.nvidia.tools import find_tool, tool_version, toolkit_folders
+from kbench.devices.nvidia import nvrtc
+from kbench.devices.nvidia.nvrtc import BuildError
+from kbench.devices.nvidia.tools import find_tool, tool_version
 from kbench.system.atomic import write_atomically
 from kbench.system.paths import cache_folder
 from kbench.text import as_utf8
 
 _INCLUDE = re.compile(rb'#\s*include\s*["<]([^">\n]+)')
+_PARAMETER = re.compile(r"\.param[^,]*?\.[busf](\d+)[^,\[]*(?:\[(\d+)\])?")
 
 
-class BuildError(RuntimeError):
-    pass
+def target(major: int, minor: int) -> str:
+    """From Hopper on, only code for the "a" target may use wgmma, tcgen05 or the block-scaled mma."""
+    return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
 
 
 def build_cubin(source: Path, arch: str, options: Sequence[str] = ()) -> bytes:
     """Device code alone, by NVRTC, which comes with torch and needs no toolkit."""
-    includes = _include_folders()
+    return _by_nvrtc(source, arch, options, "CUBIN")
+
+
+def parameter_widths(source: Path, arch: str, options: Sequence[str], kernel: str) -> list[int]:
+    """In bytes, from the kernel's declaration in PTX."""
+    ptx = _by_nvrtc(source, arch, options, "PTX").decode(errors="replace")
+    (declared,) = re.findall(rf"\.entry\s+{re.escape(kernel)}\s*\(([^)]*)\)", ptx)
+    return [int(bits) // 8 * int(count or 1) for bits, count in _PARAMETER.findall(declared)]
+
+
+def _by_nvrtc(source: Path, arch: str, options: Sequence[str], product: Literal["CUBIN", "PTX"]) -> bytes:
+    includes = nvrtc.include_folders()
     flags = [f"--gpu-architecture={arch}", "--std=c++17", "--generate-line-info", *options]
     flags += [f"--include-path={folder}" for folder in (source.parent, *includes)]
     versions = [folder / "cuda/std/__cccl/version.h" for folder in includes]
-    recipe = (flags, _call(nvrtc.nvrtcVersion), [path.read_bytes() for path in versions if path.is_file()])
-    return _cached(source, ".cubin", recipe, lambda: _compile(as_utf8(source.read_bytes()), source.name, flags))
+    recipe = (flags, nvrtc.version(), [path.read_bytes() for path in versions if path.is_file()])
+    build = partial(nvrtc.compiled, as_utf8(source.read_bytes()), source.name, flags, product)
+    return _cached(source, f".{product.lower()}", recipe, build)
 
 
 @contextlib.contextmanager
@@ -85,37 +99,3 @@ def _with_headers(source: Path) -> dict[Path, bytes]:
                     found[header.resolve()] = header.read_bytes()
                     unread.append(header)
     return found
-
-
-def _compile(text: bytes, name: str, flags: list[str]) -> bytes:
-    (program,) = _call(nvrtc.nvrtcCreateProgram, text, os.fsencode(name), 0, [], [])
-    try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), list(map(os.fsencode, flags)))
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-            raise BuildError(f"NVRTC could not compile {name}\n{log.rstrip(bytes(1)).decode(errors='replace')}")
-        return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-
-
-def _include_folders() -> list[Path]:
-    """The runtime's headers and CCCL's (CUB, libcu++): from NVIDIA's wheels if they are there, or else a toolkit."""
-    wheels = [folder for entry in sys.path if entry for folder in sorted(Path(entry).glob("nvidia/*/include"))]
-    roots = [*wheels, *(folder / "include" for folder in toolkit_folders())]
-    runtime = [root for root in roots if (root / "cooperative_groups.h").is_file()]
-    cccl = [folder for root in roots for folder in (root / "cccl", root) if (folder / "cub").is_dir()]
-    return list(dict.fromkeys([*cccl[:1], *runtime[:1]]))
-
-
-def _fetch(program: Any, get_size: Any, get: Any) -> bytes:
-    buffer = bytearray(*_call(get_size, program))
-    _call(get, program, buffer)
-    return bytes(buffer)
-
-
-def _call(function: Any, *args: Any) -> list[Any]:
-    status, *values = function(*args)
-    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-        raise BuildError(f"{function.__name__}: {status.name}")
-    return list(values)

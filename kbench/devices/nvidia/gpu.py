@@ -161,11 +161,19 @@ class Gpu:
         return [segment for segment in segments if tuple(segment["segment_pool_id"]) not in self._pool_ids]
 
 
+def require_nvidia() -> None:
+    """torch for ROCm calls AMD's GPUs "cuda" too."""
+    if torch.version.hip:
+        raise UserError(f"this torch is built for ROCm {torch.version.hip}, and kbench times NVIDIA GPUs only")
+
+
 def describe_gpu(name: str) -> Environment | None:
     """`name` is cuda, cuda:N, or auto, for which there need be no GPU."""
     with warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always")
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if count:
+        require_nvidia()
     index = int(name.partition(":")[2] or 0)
     if name == "auto" and not count:
         return None

@@ -1,8 +1,8 @@
 """Load CUDA C++ for the current device, and launch it on torch's current stream."""
 
+import contextlib
 import ctypes
 import functools
-import itertools
 import operator
 import os
 from collections.abc import Mapping
@@ -10,28 +10,30 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from cuda.bindings import driver
 
-from kbench.devices.nvidia.build import build_cubin, build_library
+from kbench.devices.nvidia import driver
+from kbench.devices.nvidia.build import build_cubin, build_library, parameter_widths, target
+from kbench.devices.nvidia.gpu import require_nvidia
 
 Argument = torch.Tensor | int | float | None
 Shape = int | tuple[int, ...]
 
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _INTEGERS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
 
 
 class Kernel:
     """A loaded kernel. `load_kernel` makes one."""
 
-    def __init__(self, name: str, function: Any) -> None:
-        self._name, self._function = name, function
-        self._widths = _parameter_widths(function)
+    def __init__(self, name: str, function: ctypes.c_void_p, widths: list[int]) -> None:
+        self._name, self._function, self._widths = name, function, widths
         self._shared_limit = 0
 
     def resident_blocks(self, threads: int, shared_bytes: int = 0) -> int:
         """How many blocks the whole GPU runs at once, which is the most that a cooperative launch takes."""
         self._allow(shared_bytes)
-        (per_sm,) = _call(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, self._function, threads, shared_bytes)
+        shape = (self._function, int(threads), ctypes.c_size_t(shared_bytes))
+        per_sm = driver.ask(ctypes.c_int, "cuOccupancyMaxActiveBlocksPerMultiprocessor", *shape).value
         return int(per_sm * torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count)
 
     def launch(
@@ -40,33 +42,32 @@ class Kernel:
         values = pack_arguments(self._name, self._widths, args)
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         self._allow(shared_bytes)
-        stream = torch.cuda.current_stream().cuda_stream
-        common = (self._function, *_xyz(grid), *_xyz(block), shared_bytes, stream, ctypes.addressof(pointers))
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        common = (self._function, *map(_unsigned, (*_xyz(grid), *_xyz(block), shared_bytes)), stream, pointers)
         try:
             if cooperative:
-                _call(driver.cuLaunchCooperativeKernel, *common)
+                driver.call("cuLaunchCooperativeKernel", *common)
             else:
-                _call(driver.cuLaunchKernel, *common, 0)
+                driver.call("cuLaunchKernel", *common, None)
         except RuntimeError as error:
             raise RuntimeError(f"{self._name}<<<{grid}, {block}, {shared_bytes}>>>: {error}") from None
 
     def _allow(self, shared_bytes: int) -> None:
         # A block gets more than 48 KiB only if the kernel has asked for it beforehand.
         if shared_bytes > self._shared_limit:
-            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            _call(driver.cuFuncSetAttribute, self._function, limit, shared_bytes)
+            driver.call("cuFuncSetAttribute", self._function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, _unsigned(shared_bytes))
             self._shared_limit = shared_bytes
 
 
 def load_kernel(source: str | os.PathLike[str], name: str, defines: Mapping[str, int | str] | None = None) -> Kernel:
     """The extern "C" kernel of this name, built by NVRTC. Asking again in one process costs a dictionary look-up."""
     options = tuple(f"-D{macro}={value}" for macro, value in (defines or {}).items())
-    return _kernel(os.fspath(source), options, torch.cuda.current_device(), name)
+    return _kernel(os.fspath(source), options, _current_device(), name)
 
 
 def load_library(source: str | os.PathLike[str]) -> ctypes.CDLL:
     """A file with host code as well, such as calls of CUB's device-wide algorithms, built by nvcc."""
-    return _library(os.fspath(source), torch.cuda.current_device())
+    return _library(os.fspath(source), _current_device())
 
 
 def pack_arguments(name: str, widths: list[int], args: tuple[Argument, ...]) -> list[Any]:
@@ -99,20 +100,31 @@ def _packed(arg: Argument, width: int) -> Any:
     return _INTEGERS[width](whole)
 
 
+def _current_device() -> int:
+    if not torch.version.cuda:
+        require_nvidia()
+        raise RuntimeError(f"a CUDA kernel requires CUDA, and torch {torch.__version__} is a CPU build")
+    return torch.cuda.current_device()
+
+
 @functools.cache
 def _kernel(source: str, options: tuple[str, ...], device: int, name: str) -> Kernel:
-    status, function = driver.cuModuleGetFunction(_module(source, options, device), name.encode())
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f'{Path(source).name} has no extern "C" kernel named {name} ({status.name})')
-    return Kernel(name, function)
+    module = _module(source, options, device)
+    try:
+        function = driver.ask(ctypes.c_void_p, "cuModuleGetFunction", module, name.encode())
+    except RuntimeError as error:
+        raise RuntimeError(f'{Path(source).name} has no extern "C" kernel named {name} ({error})') from None
+    # Drivers before 12.4 cannot tell the widths, which then cost a second build.
+    if driver.has("cuFuncGetParamInfo"):
+        return Kernel(name, function, _widths_from_driver(function))
+    return Kernel(name, function, parameter_widths(Path(source), _arch(device), options, name))
 
 
 @functools.cache
 def _module(source: str, options: tuple[str, ...], device: int) -> Any:
     cubin = build_cubin(Path(source), _arch(device), options)
     torch.cuda.synchronize()  # torch creates its context on first use, and the driver needs it to exist.
-    (module,) = _call(driver.cuModuleLoadData, cubin)
-    return module
+    return driver.ask(ctypes.c_void_p, "cuModuleLoadData", cubin)
 
 
 @functools.cache
@@ -122,14 +134,20 @@ def _library(source: str, device: int) -> ctypes.CDLL:
 
 
 def _arch(device: int) -> str:
-    major, minor = torch.cuda.get_device_capability(device)
-    # Only code built for the "a" target may use Hopper's wgmma and setmaxnreg.
-    return f"sm_{major}{minor}{'a' if major == 9 else ''}"
+    return target(*torch.cuda.get_device_capability(device))
 
 
-def _parameter_widths(function: Any) -> list[int]:
-    infos = (driver.cuFuncGetParamInfo(function, index) for index in itertools.count())
-    return [width for *_, width in itertools.takewhile(lambda info: info[0] == driver.CUresult.CUDA_SUCCESS, infos)]
+def _widths_from_driver(function: ctypes.c_void_p) -> list[int]:
+    widths: list[int] = []
+    offset, width = ctypes.pointer(ctypes.c_size_t()), ctypes.pointer(ctypes.c_size_t())
+    # Only the refusal of an index tells how many there are.
+    with contextlib.suppress(RuntimeError):
+        while True:
+            driver.call(
+                "cuFuncGetParamInfo", function, ctypes.c_size_t(len(widths)), *map(ctypes.byref, (offset, width))
+            )
+            widths.append(width[0])
+    return widths
 
 
 def _xyz(shape: Shape) -> tuple[int, ...]:
@@ -137,8 +155,8 @@ def _xyz(shape: Shape) -> tuple[int, ...]:
     return (*sizes, *(1,) * (3 - len(sizes)))
 
 
-def _call(function: Any, *args: Any) -> list[Any]:
-    status, *values = function(*args)
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"{function.__name__}: {status.name}")
-    return list(values)
+def _unsigned(size: int) -> ctypes.c_uint:
+    """ctypes would cut a size that is too large down to one that the driver takes."""
+    if not 0 <= size < 1 << 32:
+        raise OverflowError(f"{size} is no valid size for a launch")
+    return ctypes.c_uint(size)

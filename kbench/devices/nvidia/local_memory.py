@@ -13,8 +13,11 @@ from typing import Any
 
 import torch
 
+from kbench.devices.nvidia import driver
+
 _DRIVER_DOMAIN = 1
 _ON_ENTRY = 0
+_LOCAL_SIZE_BYTES = 3
 # Where the handle stands among each function's parameters.
 _LAUNCHES = {b"cuLaunchKernel": 0, b"cuLaunchCooperativeKernel": 0, b"cuLaunchKernelEx": 1}
 
@@ -52,14 +55,12 @@ def watching_launches(local_bytes: dict[str, int]) -> Iterator[None]:
 
 
 def _ask_driver(handle: int) -> tuple[str, int] | None:
-    from cuda.bindings import driver
-
-    local = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+    pointer = ctypes.c_void_p(handle)
     # The runtime launches a CUkernel, and others a CUfunction. Each kind of query refuses the other kind of handle.
-    (_, size), (_, name) = driver.cuFuncGetAttribute(local, handle), driver.cuFuncGetName(handle)
-    if size is None:
-        (_, size), (_, name) = driver.cuKernelGetAttribute(local, handle, 0), driver.cuKernelGetName(handle)
-    if size is None or name is None:
-        return None
-    text = name.decode(errors="replace")
-    return torch._C._demangle(text) if text.startswith("_Z") else text, size
+    for kind, device in (("Func", ()), ("Kernel", (0,))):
+        # A driver before 12.3 cannot name either.
+        with contextlib.suppress(RuntimeError, AttributeError):
+            size = driver.ask(ctypes.c_int, f"cu{kind}GetAttribute", _LOCAL_SIZE_BYTES, pointer, *device).value
+            name = driver.ask(ctypes.c_char_p, f"cu{kind}GetName", pointer).value.decode(errors="replace")
+            return torch._C._demangle(name) if name.startswith("_Z") else name, size
+    return None

@@ -1,13 +1,12 @@
 """What an op.py's own signatures say, for an op whose cases.toml leaves it out. The file is read, not run."""
 
 import ast
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 from kbench.errors import UserError
 from kbench.problems.cases import DTYPES
-from kbench.problems.files import read_bytes
+from kbench.problems.files import parse_python, read_bytes
 from kbench.system.paths import shown
 
 _ARITHMETIC = (ast.Expression, ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
@@ -27,8 +26,7 @@ class Signatures:
 
 def read_signatures(path: Path) -> Signatures:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(read_bytes(path))
+        module = parse_python(read_bytes(path))
     except SyntaxError as error:
         line = f", line {error.lineno}" if error.lineno else ""
         raise UserError(f"{shown(path)}{line}: {type(error).__name__}: {error.msg}") from None

@@ -73,7 +73,8 @@ def picture(panels: Sequence[Panel], form: str, title: str | None) -> bytes:
 def stacked(bands: Sequence[Band], form: str, title: str | None, width_in: float) -> bytes:
     heights = [height for height, _ in bands]
     # A glyph that the font lacks is drawn as a box, which says enough.
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         figure = Figure((width_in, min(sum(heights) + 0.3, _MAX_HEIGHT_IN)), dpi=120, layout="constrained")
         grid = figure.subfigures(len(bands), height_ratios=heights, squeeze=False)
         for part, (_, draw) in zip(grid.flat, bands, strict=True):

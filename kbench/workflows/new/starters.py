@@ -6,7 +6,6 @@ import keyword
 import os
 import re
 from collections.abc import Iterable
-from enum import StrEnum
 from pathlib import Path
 from string import Template
 
@@ -17,6 +16,7 @@ from kbench.problems.impls import impl_files
 from kbench.problems.op import Op
 from kbench.selection.suites import suite_files
 from kbench.system.paths import BUILTIN_ROOT
+from kbench.text import StrEnum
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _RUN_NAMES = ("latest", "baseline")

@@ -21,7 +21,8 @@ def nightly_schedule(scheduler: str, words: Sequence[str], at: str) -> Schedule:
     clock = re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", at.strip())
     if clock is None:
         raise UserError(f"--at {at}: give a time of day, such as 02:30")
-    command = ["/usr/bin/env", *_environment(scheduler), sys.executable, "-P", "-m", "kbench", "nightly", *words]
+    python = [sys.executable, "-P"] if sys.version_info >= (3, 11) else [sys.executable]
+    command = ["/usr/bin/env", *_environment(scheduler), *python, "-m", "kbench", "nightly", *words]
     for text in (str(Path.cwd()), *command):
         if printable(text) != text:
             raise UserError(f"'{encodable(text)}' has a control character or is not UTF-8, so it cannot be scheduled")

@@ -29,16 +29,18 @@ def parse_counters(text: str) -> list[Counters]:
 
 
 def _kernel(row: dict[str, str]) -> Counters:
-    def number(metric: str) -> float | None:
+    def number(*names: str) -> float | None:
         try:
-            value = float((row.get(metric) or "").replace(",", ""))
+            value = float(next(filter(None, map(row.get, names)), "").replace(",", ""))
         except ValueError:  # "n/a" and "no data", for a counter that this GPU lacks.
             return None
         return value if math.isfinite(value) else None
 
     stalls = {match[1]: number(metric) or 0 for metric in row if (match := _STALL.fullmatch(metric or ""))}
     main = sorted((reason for reason in stalls if stalls[reason]), key=lambda reason: -stalls[reason])[:_MAIN_STALLS]
-    time_ns, read, written = map(number, ("gpu__time_duration.sum", "dram__bytes_read.sum", "dram__bytes_write.sum"))
+    time_ns = number("gpu__time_duration.sum")
+    # The second name is that of GeForce GPUs from the RTX 50 series on.
+    read, written = (number(f"dram__bytes_{way}.sum", f"dram__bytes_op_{way}.sum") for way in ("read", "write"))
     return Counters(
         name=readable(row["Kernel Name"]),
         time_us=None if time_ns is None else time_ns / 1000,

@@ -48,7 +48,8 @@ class SlurmShards:
         # What describes the job that this may be running in must go. What finds the cluster or the account must stay.
         settings = {name: value for name, value in os.environ.items() if name.startswith(_SLURM_SETTINGS)}
         try:
-            with submitit.helpers.clean_env(), warnings.catch_warnings(action="ignore"):
+            with submitit.helpers.clean_env(), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 os.environ.update(settings)
                 jobs = executor.map_array(subprocess.call, commands)
         except RuntimeError as error:
