@@ -15,7 +15,8 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u
 class StrEnum(str, Enum):
     """Python 3.10 has none."""
 
-    __str__ = str.__str__
+    def __str__(self) -> str:
+        return str(self.value)
 
 
 def printable(text: str, *, keep_newlines: bool = False) -> str:

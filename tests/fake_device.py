@@ -31,6 +31,7 @@ class Script:
 
 class FakeDevice:
     target = home = torch.device("cpu")
+    low_memory = False
     cache_bytes = 16 << 20
     peak_bytes_per_us = 2e6
 
@@ -83,6 +84,7 @@ class FakeDevice:
 
     def release_memory(self):
         self.script.events.append("release")
+        self.low_memory = False
 
     def read_clock(self):
         self.script.events.append("read clock")

@@ -59,7 +59,7 @@ def command(
     criteria = Criteria(amounts.percent("--threshold", threshold) / 100, force, strict)
 
     def show(comparison: Comparison) -> int:
-        if export := EXPORTS.get("json" if as_json else form):
+        if export := EXPORTS.get("json" if as_json else form.value):
             output.emit(export.comparison(comparison))
         else:
             output.emit(comparison_text(comparison, output.width(), colour=output.colour()))

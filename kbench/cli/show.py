@@ -29,7 +29,7 @@ def command(
     path, run = open_run(name, out, output.say)
     if plot and not any(result.time_us for result in run.results):
         raise UserError(f"--plot: {path} has no times to draw")
-    if export := EXPORTS.get("json" if as_json else form):
+    if export := EXPORTS.get("json" if as_json else form.value):
         output.emit(export.run(run))
     else:
         output.emit("\n".join([terminal_text(run), *paragraph(provenance(run), output.width())]))

@@ -25,7 +25,7 @@ _host_clock_ns = time.perf_counter_ns
 
 
 class Cpu:
-    has_streams = False
+    has_streams = low_memory = False
     # Larger than any core's private caches. A shared last-level cache can be ten times this, and is not emptied.
     cache_bytes = 16 << 20
     # Several times what one socket's memory delivers.

@@ -26,6 +26,8 @@ class Device(Protocol):
     target: "torch.device"
     home: "torch.device"
     has_streams: bool
+    # Set by a worker once a case has run out of memory, until `release_memory`. See worker/low_memory.py.
+    low_memory: bool
     cache_bytes: int
     peak_bytes_per_us: float | None
 

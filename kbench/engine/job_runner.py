@@ -14,7 +14,8 @@ from kbench.records.failure import Failure, Rejected
 from kbench.records.labels import case_flags, case_text
 from kbench.records.schema import Case, Process, Result, Role, Settings
 from kbench.stats.roofline import roofline_share
-from kbench.system.paths import shown
+from kbench.system.paths import is_builtin, shown
+from kbench.text import first_line
 from kbench.timing.methods import method_flags
 from kbench.timing.sampler import Samples
 from kbench.timing.summary import add_samples
@@ -30,6 +31,8 @@ class JobRunner:
     def result(self, case: Case, role: Role, *, timed: bool, audited: bool = True, timing_next: bool = False) -> Result:
         """With `timing_next`, the other workers start while this case is checked."""
         pool = self.pool
+        if pool.one_case_each and pool.history:
+            pool.end_workers()
         try:
             if timing_next:
                 pool.worker(0)
@@ -70,6 +73,8 @@ class JobRunner:
         """For the last of `cases`, which are those that it takes to reproduce. The workers are not used again."""
         self.pool.end_workers()
         case = cases[-1]
+        if self._does_not_fit(failure, case):
+            return self.row(case, role, status="skipped", message=first_line(failure.message))
         result = self.row(case, role, status=failure.status, message=failure.message, accuracy=failure.accuracy)
         if failure.status != "skipped":
             self.log.write(f"[kbench] {case_text(case)}: {failure.status}: {failure.message}\n".encode())
@@ -99,6 +104,12 @@ class JobRunner:
     def close(self) -> None:
         self.pool.end_workers()
         self.log.close()
+
+    def _does_not_fit(self, failure: Failure, case: Case) -> bool:
+        """Whether memory ran out on a case that the user did not write, in code that the user did not write."""
+        op = self.task.op
+        given = op.format.foreign or (is_builtin(op.path) and case in (*op.benchmark, *op.test))
+        return failure.status == "oom" and given and (failure.too_large or self.task.job.builtin)
 
     def _passing(self, case: Case, role: Role, *, timed: bool, audited: bool) -> Result:
         pool, context = self.pool, self.context

@@ -21,6 +21,11 @@ class WorkerPool:
         # The cases that the living workers have passed, since state from one can break the next.
         self.history: list[Case] = []
 
+    @property
+    def one_case_each(self) -> bool:
+        """A worker cannot drop the graphs that a case made without dropping those that the import made."""
+        return bool(self.loaded and self.loaded.compiled_at_import)
+
     def worker(self, number: int) -> Worker:
         if self.import_failure:
             raise self.import_failure

@@ -156,7 +156,7 @@ def successful(reply: Reply) -> Reply:
     if isinstance(reply, Unusable):
         raise UserError(reply.message)
     if isinstance(reply, Failure):
-        raise Rejected(reply.status, reply.message, reply.accuracy)
+        raise Rejected(reply.status, reply.message, reply.accuracy, reply.too_large)
     return reply
 
 

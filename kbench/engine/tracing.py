@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from kbench.devices.nvidia.kernel_names import split_name
 from kbench.engine.defined_kernels import defined_kernels
 from kbench.engine.job_runner import JobRunner
+from kbench.engine.pool import fall_back_to_one_worker
 from kbench.records.failure import Rejected
 from kbench.records.profile import Profile, Trace, TracedLaunch, grouped, time_by_name
 from kbench.records.schema import Finding, Result
@@ -46,6 +47,8 @@ def failure_under_tool(runner: JobRunner, result: Result, rejection: Rejected, t
         raise rejection
     runner.pool.end_workers()
     problem = f"{failure.status} under {tool}: {first_line(failure.message)}"
+    if failure.status == "oom":  # The tool takes memory too.
+        return problem
     message = f"passed, but then failed in a call that was profiled ({problem}). Try `kbench test --sanitize`."
     result.findings.append(Finding("fails-watched", message))
     return problem
@@ -85,5 +88,7 @@ def _trace(runner: JobRunner, result: Result) -> Traced:
         traced = runner.pool.worker(number).ask(TraceCalls(result.case, _CALLS[runner.context.config.trace]), Traced)
         runner.pool.release_memory(number)
     except Rejected as rejection:
+        if fall_back_to_one_worker(rejection.failure, [runner.pool]):
+            return _trace(runner, result)
         return Traced(None, failure_under_tool(runner, result, rejection, "the profiler"))
     return traced

@@ -1,7 +1,6 @@
 """Compare one output with the reference, and say where it is off."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy
@@ -9,13 +8,9 @@ import torch
 from torch import Tensor
 
 from kbench.numerics.outcome import CheckResult
+from kbench.numerics.pieces import Piece, pieces
 from kbench.records.schema import Accuracy, Finding
 from kbench.text import counted
-
-# A comparison takes several float64 copies of what it compares, so a large output goes piece by piece.
-PIECE_ELEMENTS = 1 << 26
-
-_Piece = tuple[slice, ...]
 
 
 @dataclass(frozen=True)
@@ -50,8 +45,8 @@ def judge(
         return CheckResult(None, Accuracy(1, 0.0, 0.0, 0.0), tuple(findings))
 
     output, expected = as_real(output), _spread_out(expected)
-    pieces, figures = list(_pieces(output.shape)), []
-    for piece in pieces:
+    parts, figures = list(pieces(output.shape)), []
+    for piece in parts:
         error, used, _ = _compared(output, expected, piece)
         squares = expected.values[piece].double().nan_to_num(0.0, 0.0, 0.0).square_().sum()
         figures.append(torch.stack([error.max(), used.max(), squares]))
@@ -62,9 +57,7 @@ def judge(
     accuracy = Accuracy(1, _finite(worst), _finite(relative), _finite(100 * most_used))
     if most_used <= 1:
         return CheckResult(None, accuracy, tuple(findings))
-    return CheckResult(
-        _explain(output, expected, pieces[shares.index(most_used)], fill) if explain else "off", accuracy
-    )
+    return CheckResult(_explain(output, expected, parts[shares.index(most_used)], fill) if explain else "off", accuracy)
 
 
 def errors(output: Tensor, expected: Tensor) -> Tensor:
@@ -90,22 +83,13 @@ def _spread_out(expected: Expected) -> Expected:
     return Expected(values, tolerance.expand_as(values), expected.dtype, expected.relative)
 
 
-def _pieces(shape: tuple[int, ...]) -> Iterator[_Piece]:
-    if math.prod(shape) <= PIECE_ELEMENTS:
-        yield ()
-        return
-    rows = max(1, PIECE_ELEMENTS // math.prod(shape[1:]))
-    for start in range(0, shape[0], rows):
-        yield from ((slice(start, start + rows), *inner) for inner in _pieces(shape[1:]))
-
-
-def _compared(output: Tensor, expected: Expected, piece: _Piece) -> tuple[Tensor, Tensor, Tensor]:
+def _compared(output: Tensor, expected: Expected, piece: Piece) -> tuple[Tensor, Tensor, Tensor]:
     """Each element's error, the share of its tolerance that this uses, and that tolerance."""
     assert isinstance(expected.tolerance, Tensor)
     values, tolerance = expected.values[piece], expected.tolerance[piece]
     if expected.relative:
         tolerance = values.double().nan_to_num(0.0, 0.0, 0.0).abs_().mul_(expected.relative).add_(tolerance)
-    error = errors(output[piece], values)
+    error = errors(output[piece].to(values.device), values)
     # An error of 0 within a tolerance of 0 uses none of it; any other NaN here comes from the op's tolerance().
     return (
         error,
@@ -114,11 +98,11 @@ def _compared(output: Tensor, expected: Expected, piece: _Piece) -> tuple[Tensor
     )
 
 
-def _explain(output: Tensor, expected: Expected, worst_piece: _Piece, fill: float | None) -> str:
+def _explain(output: Tensor, expected: Expected, worst_piece: Piece, fill: float | None) -> str:
     bad, untouched, infinite = torch.empty_like(output, dtype=torch.bool, memory_format=torch.contiguous_format), 0, 0
-    for piece in _pieces(output.shape):
+    for piece in pieces(output.shape):
         bad[piece] = off = _compared(output, expected, piece)[1] > 1
-        actual = output[piece].double()
+        actual = output[piece].to(off.device).double()
         infinite += int((off & ~actual.isfinite()).sum())
         if fill is not None:
             untouched += int((off & (actual.isnan() if math.isnan(fill) else actual == float(fill))).sum())
@@ -136,7 +120,7 @@ def _explain(output: Tensor, expected: Expected, worst_piece: _Piece, fill: floa
     return ". ".join(parts)
 
 
-def _worst(output: Tensor, expected: Expected, piece: _Piece) -> tuple[list[int], str]:
+def _worst(output: Tensor, expected: Expected, piece: Piece) -> tuple[list[int], str]:
     error, used, tolerance = _compared(output, expected, piece)
     # With a tolerance of 0 every wrong element is infinitely far out, so the error itself breaks the tie.
     flat = int(torch.where(used == used.max(), error, -1.0).flatten().argmax())

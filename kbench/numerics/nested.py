@@ -11,6 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kbench.numerics.pieces import pieces
+
+# The device that the tensors on each device go to.
+Moves = dict[torch.device, torch.device]
+
 _OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -59,23 +64,26 @@ def replaced(value: Any, others: Iterable[Tensor]) -> Any:
     return mapped(value, lambda _: next(remaining))
 
 
-def copied(value: Any, moves: dict[torch.device, torch.device] | None = None) -> Any:
+def copied(value: Any, moves: Moves | None = None, *, non_blocking: bool = False) -> Any:
     """A kernel must meet the strides, the offsets and the shared storage that the generator made."""
     distinct = _distinct(value)
     sharers = collections.Counter(map(_storage_id, distinct.values()))
     storages: dict[int, torch.UntypedStorage] = {}
 
+    def copy_to(device: torch.device, tensor: Tensor) -> Tensor:
+        return tensor.to(device, non_blocking=non_blocking, copy=True)
+
     def one(tensor: Tensor) -> Tensor:
         device, key, plain = (moves or {}).get(tensor.device, tensor.device), _storage_id(tensor), tensor.detach()
         if not tensor.numel():
-            twin = plain.to(device, copy=True)
+            twin = copy_to(device, plain)
         elif sharers[key] == 1 and tensor.is_contiguous() and not tensor.storage_offset():
             # fp4 has no copy of its own.
-            twin = (bits(plain) if tensor.element_size() == 1 else plain).to(device, copy=True).view(tensor.dtype)
+            twin = copy_to(device, bits(plain) if tensor.element_size() == 1 else plain).view(tensor.dtype)
         else:
             if key not in storages:
                 whole = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-                storages[key] = whole.to(device, copy=True).untyped_storage()
+                storages[key] = copy_to(device, whole).untyped_storage()
             twin = torch.empty(0, dtype=tensor.dtype, device=device)
             twin.set_(storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
         if isinstance(tensor, torch.nn.Parameter):
@@ -97,7 +105,7 @@ def overwrite(targets: Any, sources: Any) -> None:
     for target, source in zip(tensors(targets), tensors(sources), strict=True):
         # A broadcast dimension is one element in memory, and torch refuses to write it many times over.
         once = tuple(slice(None if stride else 1) for stride in target.stride())
-        bits(target.detach())[once].copy_(bits(source.detach())[once])
+        bits(target.detach())[once].copy_(bits(source.detach())[once], non_blocking=True)
 
 
 def bits(tensor: Tensor) -> Tensor:
@@ -109,8 +117,12 @@ def bits(tensor: Tensor) -> Tensor:
 def same_bits(original: Tensor, other: Tensor) -> bool:
     if original.shape != other.shape or original.dtype != other.dtype:
         return False
-    first, second = (each.detach().resolve_conj().resolve_neg() for each in (original, other.to(original.device)))
-    return torch.equal(bits(first), bits(second))
+    # A pinned copy is on the host only for lack of memory, and the GPU compares it many times as fast.
+    device = other.device if original.device != other.device and original.is_pinned() else original.device
+    return all(
+        torch.equal(*(bits(each.detach()[piece].to(device).resolve_conj().resolve_neg()) for each in (original, other)))
+        for piece in pieces(original.shape)
+    )
 
 
 def _distinct(value: Any) -> dict[int, Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from kbench.numerics.compare import Expected, as_real, errors
+from kbench.numerics.pieces import pieces
 from kbench.records.schema import Finding
 
 # Room for a kernel that rounds at other places than the reference does.
@@ -86,10 +87,11 @@ def _scale(exact: Tensor, least: float) -> Tensor:
 
 
 def _rms(values: Tensor, dim: int | None = None) -> Tensor:
-    return values.double().nan_to_num(0.0, 0.0, 0.0).square().mean(dim, keepdim=dim is not None).sqrt()
+    return values.double().nan_to_num(0.0, 0.0, 0.0).square_().mean(dim, keepdim=dim is not None).sqrt()
 
 
 def _relative_error(exact: Tensor, own: Tensor, scale: Tensor) -> float:
     # Where the reference overflows in its own dtype it has no error to go by, and an impl must do better.
-    shares = errors(as_real(own), as_real(exact)) / (as_real(exact).double().abs() + scale)
-    return float(shares.nan_to_num_(0.0, 0.0).max()) if shares.numel() else 0.0
+    exact, own, scale = as_real(exact), as_real(own), scale.expand_as(as_real(exact))
+    shares = (errors(own[at], exact[at]) / (exact[at].double().abs() + scale[at]) for at in pieces(exact.shape))
+    return max(float(each.nan_to_num_(0.0, 0.0).max()) for each in shares) if exact.numel() else 0.0

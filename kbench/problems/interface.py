@@ -3,7 +3,7 @@
 import random
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,6 +11,7 @@ import numpy
 import torch
 
 from kbench.devices.interface import Device
+from kbench.numerics.nested import Moves
 from kbench.numerics.outcome import Answer
 from kbench.problems.op import OpSource
 from kbench.records.failure import Rejected
@@ -23,12 +24,14 @@ ImplFunction = Callable[[Data], Any]
 
 @dataclass(frozen=True)
 class Draw:
-    """A set of inputs that the impl never sees; it gets copies."""
+    """A set of inputs that the impl never sees; it gets copies. Its output buffers may be meta tensors."""
 
     data: Data
     case: Case
     seed: int
     exact: bool = False
+    # Where the inputs go for the reference, if they are kept on the host for lack of memory.
+    moves: Moves = field(default_factory=dict)
 
 
 class Problem(Protocol):

@@ -10,11 +10,13 @@ class Failure(Struct, tag=True):
     status: Status
     message: str
     accuracy: Accuracy | None = None
+    # Memory ran out in kbench's own work, and not in the impl's call.
+    too_large: bool = False
 
 
 class Rejected(Exception):
     """An impl did not pass a case."""
 
-    def __init__(self, status: Status, message: str, accuracy: Accuracy | None = None) -> None:
+    def __init__(self, status: Status, message: str, accuracy: Accuracy | None = None, too_large: bool = False) -> None:
         super().__init__(message)
-        self.failure = Failure(status, encodable(message), accuracy)
+        self.failure = Failure(status, encodable(message), accuracy, too_large)

@@ -11,7 +11,7 @@ from kbench.records.schema import Accuracy, Job, Result, Run, Telemetry
 # These fail the run under --strict.
 CORRECTNESS_WARNINGS = frozenset({"stale-cache", "output-dtype", "output-shape", "weak-op", "fails-tests"})
 # These are about the op, whichever impl's result holds them.
-ABOUT_THE_OP = frozenset({"weak-op", "derived-tolerance"})
+ABOUT_THE_OP = frozenset({"weak-op", "derived-tolerance", "not-audited"})
 
 JobKey = tuple[str, str]
 Item = TypeVar("Item")

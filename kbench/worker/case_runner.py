@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from kbench.devices.interface import Timing
+from kbench.devices.interface import Device, Timing
 from kbench.numerics import nested
 from kbench.numerics.outcome import Answer, CheckResult, Fill, Outcome
 from kbench.problems.errors import problem_error
@@ -21,11 +21,13 @@ from kbench.records.failure import Rejected
 from kbench.records.results import worst_accuracy
 from kbench.records.schema import Accuracy, Case, Finding
 from kbench.units import size_text
+from kbench.worker import low_memory
+from kbench.worker.compilers import recompile_findings
 from kbench.worker.loaded_impl import LoadedImpl
 from kbench.worker.snapshot import Snapshot, no_snapshot_reason, take_snapshot
 
 # The harness's inputs, the impl's copy of them and the reference's float64 copy, in units of the declared bytes.
-_FOOTPRINT = 4
+_HOST_FOOTPRINT = 4
 # Workers warm up side by side, so larger inputs would leave them no room.
 _WARM_UP_BYTES = 512 << 20
 _LATE_WORK_S = 0.05
@@ -35,7 +37,7 @@ _Hook = Callable[[], None] | None
 Around = contextlib.AbstractContextManager[Any] | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class FinishedCall:
     number: int
     draw: Draw
@@ -45,13 +47,20 @@ class FinishedCall:
     timing: Timing
     fill: Fill
 
+    def leave_device(self) -> None:
+        """Keep only the copies that are on the host."""
+        assert self.snapshot
+        self.data, self.outcome = self.draw.data, self.snapshot.outcome
+        self.snapshot = Snapshot(self.outcome, [], [])
+
 
 class CaseRunner:
     def __init__(self, impl: LoadedImpl, case: Case) -> None:
         self.impl, self.case, self.device = impl, case, impl.device
         self.work_bytes, self.work_flops = impl.problem.work(case)
         self.calls = 0
-        self.findings: dict[str, Finding] = {}
+        self.findings = {low_memory.LOW_MEMORY.code: low_memory.LOW_MEMORY} if self.device.low_memory else {}
+        self.impl_raised = False
         self._accuracies: list[Accuracy] = []
         self._judged: dict[int, CheckResult] = {}
         self._draws = 0
@@ -63,14 +72,20 @@ class CaseRunner:
         self.has_exact_inputs = impl.problem.has_exact_inputs and not self._constant
         self._fixed: dict[str, Any] = {}
         self._fixed_copies: dict[str, Any] = {}
-        free, needed = self.device.free_bytes(), _FOOTPRINT * (self.work_bytes or 0)
-        if free is not None and needed > free:
-            raise Rejected("oom", f"checking this case takes at least {size_text(needed)}; {size_text(free)} is free")
+        free, needed = self.device.free_bytes(), _HOST_FOOTPRINT * (self.work_bytes or 0)
+        self.free_bytes = free
+        # A GPU refuses an allocation that is too large, where Linux grants it and kills the worker later.
+        if not self.device.has_streams and free is not None and needed > free:
+            message = f"checking this case takes at least {size_text(needed)}; {size_text(free)} is free"
+            raise Rejected("oom", message, too_large=True)
 
     def take_accuracy(self) -> Accuracy:
         """The worst of the calls since this was last asked."""
         accuracies, self._accuracies = self._accuracies, []
         return worst_accuracy(accuracies)
+
+    def all_findings(self) -> list[Finding]:
+        return [*self.findings.values(), *recompile_findings()]
 
     def require_support(self) -> None:
         if self.impl.supports:
@@ -116,7 +131,7 @@ class CaseRunner:
 
     def copy_for_impl(self, draw: Draw, fill: Fill | None = None) -> Data:
         """The impl's copy of the inputs, and output buffers that are wrong in every element."""
-        moves = {self.device.home: self.device.target}
+        moves = {self.device.home: self.device.target} | draw.moves
         with self.device.harness_memory():
             self._fixed_copies = self._fixed_copies or nested.copied(self._fixed, moves)
             copies = nested.copied(self._varying(draw.data), moves) | self._fixed_copies
@@ -145,8 +160,10 @@ class CaseRunner:
             with self.impl.guard.impl_state():
                 if before:
                     before()
+                self.impl_raised = True
                 with around or contextlib.nullcontext():
                     returned, timing = device.time(lambda: kernel(data))
+                self.impl_raised = False
                 if after:
                     after()
                 outcome = Outcome(returned, {name: data[self._names.index(name)] for name in self._updated})
@@ -177,8 +194,11 @@ class CaseRunner:
             if changed := self._changed_inputs(call.draw, call.data):
                 return CheckResult(f"overwrote its input {' and '.join(changed)}")
             self._require_finished(call)
-            buffered = len(call.data) > len(self._names)
-            return self.answer(call.draw).judge(call.snapshot.outcome, call.fill if buffered else None)
+        if self.device.low_memory:
+            call.leave_device()
+        fill = call.fill if len(call.data) > len(self._names) else None
+        with self.device.harness_memory():
+            return low_memory.judge_anywhere(self.impl.problem, call.draw, call.snapshot.outcome, fill)
 
     def accept(self, call: FinishedCall, role: str = "") -> None:
         """Count a right call, or reject the impl with the cause."""
@@ -192,9 +212,9 @@ class CaseRunner:
         self.findings.update({finding.code: finding for finding in result.findings})
 
     def _diagnose(self, call: FinishedCall) -> str:
-        if call.snapshot is None or not call.snapshot.live:
+        if call.snapshot is None or not nested.tensors(call.outcome):
             return ""
-        if call.number == self.calls:
+        if call.number == self.calls and call.snapshot.live:
             self._wait_for_late_work(call)
         earlier = f" The {call.number - 1} before it passed." if call.number > 2 else ""
         earlier = " The first call passed." if call.number == 2 else earlier
@@ -250,9 +270,9 @@ class CaseRunner:
         return {name: value for name, value in self.inputs(data).items() if name not in self._constant}
 
     def _buffers(self, draw: Draw, fill: Fill | None) -> Data:
-        fill, target = fill or self._poison(), self.device.target
+        fill = fill or self._poison()
         with self.device.harness_memory():
-            return tuple(_filled(each, fill(each.dtype), target) for each in draw.data[len(self._names) :])
+            return tuple(_filled(each, fill(each.dtype), self.device) for each in draw.data[len(self._names) :])
 
     def _generate(self, label: str, *, exact: bool) -> Draw:
         key = hashlib.sha256(f"{self.impl.seed} {self.impl.problem.source.name} {self.case} {label}".encode()).digest()
@@ -263,7 +283,9 @@ class CaseRunner:
                 self.impl.problem.source, "an input is a sparse tensor. Give its indices and its values instead"
             )
         # Not the inputs' seed: a dropout mask drawn from that would repeat their values.
-        return Draw(data, self.case, int.from_bytes(key[8:12], "big"), exact)
+        count, seed = len(self._names), int.from_bytes(key[8:12], "big")
+        draw = Draw((*data[:count], *map(_layout_of, data[count:])), self.case, seed, exact)
+        return low_memory.draw_on_host(draw, count, self.device) if self.device.low_memory else draw
 
     def _poison(self) -> Fill:
         return functools.partial(_poison, bool(self.calls % 2))
@@ -278,8 +300,17 @@ def _poison(odd_call: bool, dtype: torch.dtype) -> float:
     return torch.iinfo(dtype).max // 3
 
 
-def _filled(buffer: torch.Tensor, value: float, target: torch.device) -> torch.Tensor:
+def _layout_of(buffer: torch.Tensor) -> torch.Tensor:
+    """A buffer's contents do not matter, so it need take no memory."""
+    return _like(buffer, torch.device("meta")) if buffer.is_contiguous() else buffer
+
+
+def _like(buffer: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return torch.empty_strided(buffer.shape, buffer.stride(), dtype=buffer.dtype, device=device)
+
+
+def _filled(buffer: torch.Tensor, value: float, device: Device) -> torch.Tensor:
     if buffer.is_contiguous():
-        return torch.full_like(buffer, value).to(target)
-    twin: torch.Tensor = nested.copied(buffer.fill_(value), {buffer.device: target})
+        return _like(buffer, device.home).fill_(value).to(device.target)
+    twin: torch.Tensor = nested.copied(buffer.fill_(value), {buffer.device: device.target})
     return twin

@@ -18,6 +18,7 @@ from kbench.problems.formats import load_problem
 from kbench.problems.interface import ImplFunction, Problem
 from kbench.records.schema import Finding, Method
 from kbench.worker.builds import isolate_builds
+from kbench.worker.compilers import has_compiled
 from kbench.worker.guard import Guard
 from kbench.worker.protocol import Load, Loaded, Prepare
 from kbench.worker.revision import follow_revision
@@ -36,6 +37,7 @@ class LoadedImpl:
     method: Method
     seed: int
     process: int
+    compiled_at_import: bool = False
 
 
 def load_into_worker(
@@ -57,11 +59,12 @@ def load_into_worker(
     with watchdog.in_impl(), guard.impl_state():
         kernel = problem.kernel(module, path)
     supports, method = getattr(module, "supports_case", None), request.method
+    compiled = has_compiled()
     impl = LoadedImpl(
-        problem, kernel, supports, path.parent, device, guard, watchdog, method, request.seed, request.process
+        problem, kernel, supports, path.parent, device, guard, watchdog, method, request.seed, request.process, compiled
     )
     changed = {name: value for name, value in flags.items() if value != defaults[name]}
-    return impl, Loaded(round(import_s, 3), changed, _flag_findings(changed))
+    return impl, Loaded(round(import_s, 3), changed, _flag_findings(changed), compiled)
 
 
 def prepare_worker(request: Prepare, watchdog: Watchdog) -> LoadedImpl:

@@ -112,6 +112,7 @@ class Loaded(Struct, tag=True):
     import_s: float
     torch_flags: dict[str, str]
     findings: list[Finding]
+    compiled_at_import: bool
 
 
 class Checked(Struct, tag=True):

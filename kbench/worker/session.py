@@ -1,16 +1,22 @@
 """What a worker keeps from one request to the next, and its answer to each."""
 
+import gc
+
 from kbench.devices.choose import describe_device
+from kbench.devices.errors import is_out_of_memory
 from kbench.errors import UserError
 from kbench.problems.formats import load_problem
 from kbench.records.failure import Rejected
+from kbench.records.schema import Case
 from kbench.text import encodable
 from kbench.worker import protocol
 from kbench.worker.case_runner import CaseRunner
 from kbench.worker.checks.audit import audit
 from kbench.worker.checks.calls import check_case
+from kbench.worker.compilers import forget_earlier_cases
 from kbench.worker.failures import classify
 from kbench.worker.loaded_impl import LoadedImpl, load_into_worker, prepare_worker
+from kbench.worker.low_memory import can_make_room, kept_by_impl, too_large
 from kbench.worker.profiling.costs import inspect_call, measure_call_energy
 from kbench.worker.profiling.tracing import call_under_ncu, trace_calls
 from kbench.worker.roofline import RooflineKernels
@@ -22,6 +28,7 @@ class Session:
     def __init__(self, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
         self._impl: LoadedImpl | None = None
+        self._case: Case | None = None
         self._runner: CaseRunner | None = None
         self._timer: ImplTimer | None = None
         self._roofline: RooflineKernels | None = None
@@ -56,13 +63,36 @@ class Session:
             case protocol.Release():
                 self._release()
             case _:
-                return self._answer_on_case(request)
+                return self._answer_within_memory(request)
         return protocol.Done()
+
+    def _answer_within_memory(self, request: protocol.CaseRequest) -> protocol.Reply:
+        assert self._impl
+        device = self._impl.device
+        try:
+            return self._answer_on_case(request)
+        except Exception as error:
+            if can_make_room(error, device):
+                failure = None
+            elif is_out_of_memory(error) and device.low_memory and self._runner and not self._runner.impl_raised:
+                failure = too_large(error, self._runner.free_bytes, device.free_bytes(), self._runner.work_bytes)
+            else:
+                raise
+        # The failed try's tensors are held by its frames, which refer to one another.
+        gc.collect()
+        self._release()
+        if failure:
+            return kept_by_impl(device) or failure
+        device.low_memory = True
+        return self._answer_within_memory(request)
 
     def _answer_on_case(self, request: protocol.CaseRequest) -> protocol.Reply:
         assert self._impl
         if self._runner and self._runner.case != request.case:
             self._release()
+        if request.case != self._case:
+            forget_earlier_cases(request.case, keep_graphs=self._impl.compiled_at_import)
+            self._case = request.case
         runner = self._runner = self._runner or CaseRunner(self._impl, request.case)
         match request:
             case protocol.WarmUp():

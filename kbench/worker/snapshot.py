@@ -10,6 +10,7 @@ from kbench.devices.interface import Device
 from kbench.numerics import nested
 from kbench.numerics.outcome import Outcome
 from kbench.records.failure import Rejected
+from kbench.worker.low_memory import to_host
 
 _SAMPLE_ELEMENTS = 1024
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -36,6 +37,10 @@ def take_snapshot(outcome: Outcome, device: Device) -> Snapshot | None:
     live = nested.tensors(outcome)
     if not all(type(each) in _PLAIN and _is_dense_on(each, device) for each in live):
         return None
+    if device.low_memory:
+        outputs = [_BASE.detach(each) for each in live]
+        samples = list(map(_sample, outputs))
+        return Snapshot(nested.replaced(outcome, to_host(outputs, device)), live, samples)
     with device.harness_memory():
         outputs = [_BASE.detach(each) for each in live]
         if device.home != device.target:

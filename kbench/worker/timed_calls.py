@@ -13,6 +13,7 @@ from kbench.timing.interface import Setup
 from kbench.timing.methods import timing_method
 from kbench.timing.sampler import Sampler, Samples, block_us_for
 from kbench.units import size_text, time_text
+from kbench.worker import low_memory
 from kbench.worker.builds import tuned_configs
 from kbench.worker.case_runner import Around, CaseRunner, FinishedCall
 
@@ -42,6 +43,7 @@ class ImplCall:
 
     def run(self, before: Callable[[], None]) -> Timing:
         self._finished = self._runner.call(self._draw, self._data, before, around=self._around)
+        self._data = ()  # The reference may need their room.
         return self._finished.timing
 
     def check(self) -> None:
@@ -53,14 +55,15 @@ class ImplTimer:
         self._runner, self._calls = runner, 0
         runner.require_support()
         call = runner.warm_up()
-        self._sampler = Sampler(runner.device, runner.impl.method, block_us_for(call.timing.host_us))
+        block_us = max(block_us_for(call.timing.host_us), low_memory.BLOCK_US * runner.device.low_memory)
+        self._sampler = Sampler(runner.device, runner.impl.method, block_us)
         self._tuning = tuned_configs(runner.impl.folder)
         self._moved_bytes = _moved_bytes(runner, call)
 
     def take(self, count: int | None) -> Samples:
         samples = self._sampler.take(self._new_call, count)
         self._require_possible(statistics.median(samples.process.samples_us))
-        samples.findings = [*self._runner.findings.values(), *samples.findings]
+        samples.findings = [*self._runner.all_findings(), *samples.findings]
         samples.process.tuning, samples.accuracy = self._tuning, self._runner.take_accuracy()
         return samples
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from harness import ROOT, environment, kbench, run_json, sum_impl, write
 
-from kbench.devices.nvidia.build import BuildError, build_cubin, build_library
+from kbench.devices.nvidia.build import BuildError, build_cubin, build_library, parameter_widths, target
 from kbench.devices.nvidia.launch import pack_arguments
 from kbench.devices.nvidia.tools import find_tool
 from kbench.problems.impls import load_impl, unmet_need
@@ -97,6 +97,49 @@ def test_an_impl_that_needs_nvcc_is_skipped_without_it(monkeypatch):
         assert unmet_need(impl, "sm_90", interpreting=False) == reason
 
 
+@pytest.mark.parametrize(
+    ("capability", "instruction"),
+    [
+        ((9, 0), "wgmma.fence.sync.aligned;"),
+        ((10, 0), "tcgen05.fence::before_thread_sync;"),
+        ((12, 0), "{ .reg .b8 t; cvt.rn.satfinite.e2m1x2.f32 t, 1.0, 2.0; }"),
+    ],
+)
+def test_each_architectures_own_instructions_build(tmp_path, cache, capability, instruction):
+    source = write(tmp_path / "k.cu", f'extern "C" __global__ void k() {{ asm volatile("{instruction}"); }}')
+    assert build_cubin(source, target(*capability)).startswith(b"\x7fELF")
+    with pytest.raises(BuildError):
+        build_cubin(source, target(*capability).removesuffix("a"))
+
+
+def test_the_usual_headers_build_without_a_toolkit(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr("kbench.devices.nvidia.nvrtc.toolkit_folders", list)
+    headers = "mma.h cuda_fp16.h cuda_bf16.h cuda_fp8.h cuda_runtime.h cooperative_groups.h cuda_pipeline.h"
+    includes = "".join(f"#include <{name}>\n" for name in [*headers.split(), "cuda/std/cstdint", "cuda/barrier"])
+    body = (
+        "fragment<accumulator, 16, 16, 16, float> c; fill_fragment(c, 1); store_matrix_sync(p, c, 16, mem_row_major);"
+    )
+    text = f'{includes}using namespace nvcuda::wmma;\nextern "C" __global__ void k(float* p) {{ {body} }}'
+    assert b".text.k" in build_cubin(write(tmp_path / "k.cu", text), "sm_80")
+
+
+def test_the_parameters_widths_are_known_without_the_driver(tmp_path, cache):
+    kernels = {"k": "char a, short b, float c, const half* __restrict__ d, double e, int4 f, half g", "k2": ""}
+    text = "".join(f'extern "C" __global__ void {name}({listed}) {{}}\n' for name, listed in kernels.items())
+    source = write(tmp_path / "k.cu", f"#include <cuda_fp16.h>\n{text}")
+    for arch in ("sm_80", "sm_100a"):
+        assert [parameter_widths(source, arch, [], name) for name in kernels] == [[1, 2, 4, 8, 8, 16, 2], []]
+
+
+def test_with_a_cpu_build_of_torch_loading_a_kernel_says_so(monkeypatch):
+    from kbench import load_kernel, load_library
+
+    monkeypatch.setattr(torch.version, "cuda", None)
+    for load in (lambda: load_kernel("k.cu", "k"), lambda: load_library("k.cu")):
+        with pytest.raises(RuntimeError, match=r"requires CUDA, and torch .* is a CPU build"):
+            load()
+
+
 def test_arguments_take_the_width_of_their_parameters():
     values = pack_arguments("k", [4, 8, 4, 8, 1, 4, 8], (-1, 2**40, 0.5, 0.5, True, 2**32 - 1, None))
     assert [ctypes.sizeof(value) for value in values] == [4, 8, 4, 8, 1, 4, 8]
@@ -140,9 +183,11 @@ def test_the_docs_example_passes(tmp_path):
 
 
 @pytest.mark.gpu
-def test_a_launch_takes_shapes_floats_and_large_shared_memory_and_names_its_faults(tmp_path):
+@pytest.mark.parametrize("new_driver", [True, False])
+def test_a_launch_takes_shapes_floats_and_large_shared_memory_and_names_its_faults(tmp_path, monkeypatch, new_driver):
     from kbench import load_kernel
 
+    monkeypatch.setattr("kbench.devices.nvidia.driver.has", lambda _: new_driver)
     body = "extern __shared__ double s[]; s[7000] = a + b + c; *out = s[7000] * gridDim.y * blockDim.z;"
     source = write(
         tmp_path / "k.cu", f'extern "C" __global__ void k(char a, double b, float c, double* out) {{{body}}}'

@@ -234,6 +234,6 @@ def test_an_output_judged_in_pieces_gets_the_same_verdict(monkeypatch):
     output = expected.values.float()
     output[2, 3, 1:5] += torch.tensor([1, 9, 1, 1])
     whole = compare.judge(output, expected)
-    monkeypatch.setattr(compare, "PIECE_ELEMENTS", 4)
+    monkeypatch.setattr("kbench.numerics.pieces.PIECE_ELEMENTS", 4)
     assert compare.judge(output, expected) == whole
     assert "Worst at [2, 3, 2]" in whole.problem

@@ -21,6 +21,8 @@ from kbench.text import counted, first_line
 # No GPU's clock is above this, so the blocking kernel lasts at least as long as was asked.
 _CYCLES_PER_US = 3000
 _WRITE_FLUSH_BYTES = 256 << 20
+_SMALL_BLOCK_BYTES = 1 << 20
+_POISON = 0x7F7F7F7F7F7F7F7F
 
 _host_clock_ns = time.perf_counter_ns
 
@@ -45,6 +47,7 @@ class Gpu:
     """torch's current device, and its current stream."""
 
     has_streams = True
+    low_memory = False
 
     def __init__(self, uuid: str) -> None:
         self.target = self.home = torch.device("cuda", torch.cuda.current_device())
@@ -99,7 +102,10 @@ class Gpu:
     @contextlib.contextmanager
     def harness_memory(self) -> Iterator[None]:
         """With a pool of its own, an impl that calls empty_cache() is not charged for the reference's temporaries."""
-        if self._in_pool or torch.cuda.get_allocator_backend() != "native":
+        if self.low_memory:
+            # Within a pool, torch does not give cached blocks back to make room for a larger one.
+            torch.cuda.empty_cache()
+        if self.low_memory or self._in_pool or torch.cuda.get_allocator_backend() != "native":
             yield
             return
         if self._pool is None:
@@ -114,6 +120,10 @@ class Gpu:
 
     @contextlib.contextmanager
     def poisoned_free_memory(self) -> Iterator[None]:
+        if self.low_memory:
+            # The cache has just been emptied, so these blocks are the ones that the impl will get.
+            for size in (_SMALL_BLOCK_BYTES, self._unreserved_bytes() * 3 // 4):
+                torch.full((size // 8,), _POISON, dtype=torch.int64, device=self.target)
         for segment in self._impl_segments():
             address = segment["address"]
             for block in segment["blocks"]:
@@ -132,11 +142,14 @@ class Gpu:
         return lambda: int(torch.cuda.max_memory_allocated() - harness)
 
     def free_bytes(self) -> int | None:
-        return int(torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated())
+        return int(self._unreserved_bytes() + torch.cuda.memory_reserved() - torch.cuda.memory_allocated())
 
     def release_memory(self) -> None:
         self._flush_buffer = self._pool = None
         torch.cuda.empty_cache()
+        if self.low_memory:
+            torch._C._host_emptyCache()
+        self.low_memory = False
 
     def close(self) -> None:
         """Give back the harness's own memory, and leave the rest of torch's cache as it is."""
@@ -155,6 +168,11 @@ class Gpu:
 
     def probe_host_load(self) -> float | None:
         return None
+
+    def _unreserved_bytes(self) -> int:
+        free, total = torch.cuda.mem_get_info()
+        allowed = int(total * torch.cuda.get_per_process_memory_fraction(self.target))
+        return max(0, min(free, allowed - torch.cuda.memory_reserved()))
 
     def _impl_segments(self) -> list[dict[str, Any]]:
         segments = torch.cuda.memory_snapshot() if self._pool else []

@@ -143,9 +143,7 @@ def _widths_from_driver(function: ctypes.c_void_p) -> list[int]:
     # Only the refusal of an index tells how many there are.
     with contextlib.suppress(RuntimeError):
         while True:
-            driver.call(
-                "cuFuncGetParamInfo", function, ctypes.c_size_t(len(widths)), *map(ctypes.byref, (offset, width))
-            )
+            driver.call("cuFuncGetParamInfo", function, ctypes.c_size_t(len(widths)), offset, width)
             widths.append(width[0])
     return widths
 

@@ -70,7 +70,7 @@ class GpuModeProblem:
             return (self._reference.generate_input(**self.arguments(case), **seed),)
 
     def answer(self, draw: Draw) -> "_Checker":
-        return _Checker(self.source, self._reference, draw.data[0])
+        return _Checker(self.source, self._reference, draw.data[0], draw.moves)
 
     def work(self, case: Case) -> tuple[int | None, int | None]:
         return None, None
@@ -83,12 +83,13 @@ class _Checker:
     source: OpSource
     reference: types.ModuleType
     data: Any
+    moves: nested.Moves
 
     def ideal(self) -> Outcome | None:
         if not hasattr(self.reference, "ref_kernel"):
             return None
         with problem_code(self.source):
-            return Outcome(self.reference.ref_kernel(nested.copied(self.data)))
+            return Outcome(self.reference.ref_kernel(nested.copied(self.data, self.moves)))
 
     def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> CheckResult:
         # A generator, say, would do its work when the checker unpacks it, after the timer.
@@ -109,9 +110,10 @@ class _Checker:
 
     def _ask(self, outcome: Outcome) -> tuple[bool, str]:
         # Under the sanitizer outputs are brought to the CPU, while GPU MODE's generators know only the GPU.
-        on_gpu = any(tensor.is_cuda for tensor in nested.tensors(self.data))
+        data = nested.copied(self.data, self.moves)
+        on_gpu = any(tensor.is_cuda for tensor in nested.tensors(data))
         returned = nested.mapped(outcome.returned, torch.Tensor.cuda) if on_gpu else outcome.returned
-        said = self.reference.check_implementation(nested.copied(self.data), returned)
+        said = self.reference.check_implementation(data, returned)
         if isinstance(said, tuple):
             return bool(said[0]), str(said[1])
         return (said, "") if isinstance(said, bool) else (not said, str(said))

@@ -89,7 +89,7 @@ class KernelBenchProblem:
 
     def answer(self, draw: Draw) -> "_ModelAnswer":
         def reference(seed: int) -> Reference:
-            inputs = nested.copied(draw.data[0])
+            inputs = nested.copied(draw.data[0], draw.moves)
             seed_everything(seed)
             with problem_code(self.source):
                 outcome = Outcome(self._model(*inputs))
@@ -124,6 +124,13 @@ class _ModelAnswer:
         # Without an accuracy it is the shape or the type that is wrong.
         if not (verdict.problem and verdict.accuracy and explain):
             return verdict
+        try:
+            return self._explained(outcome, verdict)
+        except torch.OutOfMemoryError:
+            return verdict  # It is KernelBench's own.
+
+    def _explained(self, outcome: Outcome, verdict: CheckResult) -> CheckResult:
+        assert verdict.problem
         with true_fp32():
             closer = self.again(self.seed).judge(outcome, explain=False)
         if not closer.problem:

@@ -89,11 +89,12 @@ class NativeProblem:
 
     def answer(self, draw: Draw) -> Reference:
         # float64 is out of reach of TF32, autocast and every other setting that an impl may have changed.
-        inputs = nested.mapped(draw.data[: len(self.source.inputs)], _widest)
+        inputs = nested.mapped(draw.data[: len(self.source.inputs)], functools.partial(_widest, moves=draw.moves))
         exact = self._exact(inputs)
         values = nested.tensors(exact)
         if self._derives and not draw.exact:
-            own = self._in_own_dtypes(draw.data, exact)
+            del inputs
+            own = self._in_own_dtypes(draw.data, exact, draw.moves)
             rows = zip(values, own, self._output_dtypes(draw, exact, own), self._typical(draw, values), strict=True)
             parts = [tolerance.derived(*row, self._factor) for row in rows]
             return Reference(exact, parts, near_miss=tolerance.NEAR_MISS)
@@ -102,7 +103,7 @@ class NativeProblem:
         tolerances = self._tolerances(allowed if draw.exact or checks else self._call("tolerance", *inputs), values)
         parts = [Expected(*row) for row in zip(values, tolerances, self._output_dtypes(draw, exact), strict=True)]
         plain = Reference(exact, parts)
-        return Reference(exact, parts, functools.partial(self._check, plain, inputs)) if checks else plain
+        return Reference(exact, parts, functools.partial(self._check, plain, inputs, draw.moves)) if checks else plain
 
     def work(self, case: Case) -> tuple[int | None, int | None]:
         if not hasattr(self._module, "work"):
@@ -131,9 +132,9 @@ class NativeProblem:
         outcome: Outcome = nested.mapped(Outcome(returned, updated), Tensor.detach)
         return outcome
 
-    def _in_own_dtypes(self, data: Data, exact: Outcome) -> list[Tensor]:
+    def _in_own_dtypes(self, data: Data, exact: Outcome, moves: nested.Moves | None = None) -> list[Tensor]:
         """The reference as it would run in a program. torch cannot compute in fp8, and bf16 holds all its values."""
-        inputs = nested.copied(data[: len(self.source.inputs)])
+        inputs = nested.copied(data[: len(self.source.inputs)], moves)
         with true_fp32():
             own = nested.tensors(self._reference(nested.mapped(inputs, _computable)))
         if [each.shape for each in own] != [each.shape for each in nested.tensors(exact)]:
@@ -150,7 +151,8 @@ class NativeProblem:
             cause = f"generate gives {len(buffers)} tensors after {', '.join(named)}, and reference returns {count}"
             raise problem_error(self.source, f"{cause}. Give one output buffer for each, or none")
         if key not in self._dtypes:
-            self._dtypes[key] = [each.dtype for each in own or self._in_own_dtypes(draw.data, exact)][:count]
+            own = own or self._in_own_dtypes(draw.data, exact, draw.moves)
+            self._dtypes[key] = [each.dtype for each in own[:count]]
         return [*self._dtypes[key], *updated]
 
     def _typical(self, draw: Draw, values: list[Tensor]) -> list[tolerance.Typical]:
@@ -184,12 +186,12 @@ class NativeProblem:
                 self.source, f"tolerance must return a number, or a tensor of the result's shape{each}"
             ) from None
 
-    def _check(self, reference: Reference, inputs: Data, outcome: Outcome) -> str | None:
+    def _check(self, reference: Reference, inputs: Data, moves: nested.Moves, outcome: Outcome) -> str | None:
         def ask(given: Outcome) -> Any:
             return self._module.check(_results(given, reference.exact), _results(reference.exact), *inputs)
 
         try:
-            said = ask(outcome)
+            said = ask(nested.copied(outcome, moves) if moves else outcome)
             passed = said is None or (not said if isinstance(said, str) else bool(said))
         except Exception as error:
             if is_machine_error(error):
@@ -241,10 +243,10 @@ def _results(outcome: Outcome, like: Outcome | None = None) -> Any:
     return parts[0] if len(parts) == 1 else tuple(parts)
 
 
-def _widest(tensor: Tensor) -> Tensor:
+def _widest(tensor: Tensor, moves: nested.Moves | None = None) -> Tensor:
     """Always a copy, so that a reference which uses its arguments as scratch spoils nothing."""
     wide = torch.complex128 if tensor.is_complex() else torch.float64 if tensor.is_floating_point() else tensor.dtype
-    return tensor.to(wide, copy=True)
+    return tensor.to((moves or {}).get(tensor.device, tensor.device)).to(wide, copy=True)
 
 
 def _computable(tensor: Tensor) -> Tensor:

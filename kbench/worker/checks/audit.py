@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from kbench.devices.errors import is_out_of_memory
 from kbench.numerics import nested
 from kbench.numerics.compare import as_real, errors
 from kbench.numerics.outcome import Answer, Outcome
@@ -14,6 +15,7 @@ from kbench.problems.interface import Draw
 from kbench.records.schema import Case, Finding, Method
 from kbench.worker.case_runner import CaseRunner
 from kbench.worker.loaded_impl import LoadedImpl
+from kbench.worker.low_memory import NOT_AUDITED, can_make_room
 
 # A dummy is an answer that is known to be wrong. It can pass one set of inputs by chance, as when the
 # dropped element is close to 0.
@@ -77,8 +79,13 @@ def audit(impl: LoadedImpl, case: Case) -> list[Finding]:
     own = not impl.problem.source.foreign
     # A case runner of its own: the dummies need every input to vary, whatever the method keeps constant.
     runner = CaseRunner(replace(impl, method=Method()), case)
-    with runner.device.harness_memory():
-        weak = ", ".join(_passing_dummies(runner) if own else _passing_foreign_dummies(runner))
+    try:
+        with runner.device.harness_memory():
+            weak = ", ".join(_passing_dummies(runner) if own else _passing_foreign_dummies(runner))
+    except Exception as error:
+        if not is_out_of_memory(error) or can_make_room(error, runner.device):
+            raise
+        return [*impl.problem.notes, NOT_AUDITED]
     message = (
         f"the op's tolerance is weak: it passes {weak}. State a tighter tolerance() or check() in its op.py."
         if own
@@ -147,7 +154,7 @@ def _answered(runner: CaseRunner, draw: Draw) -> list[Tensor]:
 def _beyond_rounding(wrong: Tensor, right: Tensor) -> bool:
     if right.numel() == 0:
         return False
-    wrong, right = as_real(wrong.detach()), as_real(right)
+    wrong, right = as_real(wrong.detach().to(right.device)), as_real(right)
     ulp = torch.finfo(right.dtype).eps * right.double().abs().max() if right.is_floating_point() else 0
     return bool(errors(wrong, right).max() > _ROUNDING_ULPS * ulp)
 

@@ -29,7 +29,7 @@ def check_case(runner: CaseRunner, seeds: int) -> Checked:
     if runner.device.has_streams:
         _on_late_inputs(runner, host_us)
     _on_rewritten_inputs(runner)
-    findings = list(runner.findings.values())
+    findings = runner.all_findings()
     work = (runner.work_bytes, runner.work_flops, imports_hash(), output_bytes, arithmetic)
     return Checked(runner.take_accuracy(), findings, first_call_s, peak, *work)
 
@@ -41,6 +41,7 @@ def _first_call(runner: CaseRunner) -> tuple[float, int, str | None]:
     began = time.perf_counter()
     call = runner.call(draw, data)
     elapsed = time.perf_counter() - began
+    del data  # The reference may need their room.
     runner.accept(call)
     floats = [each for each in nested.tensors(runner.inputs(draw.data)) if each.is_floating_point()]
     arithmetic = _ARITHMETIC.get(max(floats, key=nested.size_bytes).dtype) if floats else None
@@ -55,6 +56,7 @@ def _on_poisoned_memory(runner: CaseRunner) -> tuple[int | None, float]:
     with runner.device.poisoned_free_memory():
         peak = runner.device.watch_peak()
         call = runner.call(draw, data, after=lambda: peaks.append(peak()))
+    del data
     runner.accept(call, " (with free memory overwritten)")
     return peaks[0], call.timing.host_us
 
@@ -106,11 +108,14 @@ def _on_rewritten_inputs(runner: CaseRunner) -> None:
 
 
 def _call_again_after_rewriting(runner: CaseRunner) -> FinishedCall:
+    # The first call's inputs stay on the GPU, and may leave room for neither the generator nor the reference.
+    early = runner.draw() if runner.device.low_memory else None
     old = runner.plain_call(runner.draw())
-    runner.accept(old)
-    data = old.data
+    if not early:
+        runner.accept(old)
+    data = tuple(runner.inputs(old.data).values())
     del old  # Its copies of a large case are in the way.
-    new = runner.draw()
+    new = early or runner.draw()
     data = runner.in_same_tensors(new, data)
     runner.rewrite(data, new)
     return runner.plain_call(new, data)

@@ -48,6 +48,8 @@ class Turns:
 
     def time_round(self, numbers: Sequence[int], cases: Sequence[Case]) -> dict[str, float]:
         """Gives the seconds that each case took."""
+        if len(cases) > 1 and any(pool.one_case_each for pool in self._pools):
+            return {case_text(case): self.time_round(numbers, [case])[case_text(case)] for case in cases}
         seconds = dict.fromkeys(map(case_text, cases), 0.0)
         together = self._fit_together(cases, len(numbers))
         for group in [numbers] if together else [[number] for number in numbers]:

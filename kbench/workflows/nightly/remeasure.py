@@ -37,7 +37,7 @@ def _remeasured(runner: JobRunner, result: Result) -> Result:
     # Their numbers are new, and so are their inputs.
     numbers = range(len(result.processes), len(result.processes) + REMEASURE_PROCESSES)
     try:
-        if pool.workers.keys() - set(numbers):
+        if pool.one_case_each or pool.workers.keys() - set(numbers):
             pool.end_workers()
         pool.start_in_background(numbers, WarmUp(result.case))
         pool.wait()

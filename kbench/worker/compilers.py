@@ -1,0 +1,58 @@
+"""Keep what torch.compile and Triton's autotuner learnt on one case from deciding the code for the next."""
+
+import contextlib
+import functools
+import sys
+from typing import Any
+
+from kbench.records.labels import case_text
+from kbench.records.schema import Case, Finding
+
+_RECOMPILE_LIMIT = Finding(
+    "recompile-limit",
+    "reached torch.compile's recompile limit within this one case, and ran eagerly from then on. "
+    "TORCH_LOGS=recompiles shows why it recompiles.",
+)
+
+# Each Triton autotuner that has tuned since the import, with the configurations that it had before.
+_tuned: dict[Any, dict[Any, Any]] = {}
+
+
+def has_compiled() -> bool:
+    return bool(getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0))
+
+
+def forget_earlier_cases(case: Case, *, keep_graphs: bool) -> None:
+    """A second shape would get a dynamic graph, and a ninth static one no graph at all."""
+    if has_compiled() and not keep_graphs:
+        dynamo = sys.modules["torch._dynamo"]
+        dynamo.reset()
+        dynamo.utils.counters.clear()
+    for autotuner, before in _tuned.items():
+        autotuner.cache = dict(before)
+    # A Triton without these has no tuning on disk to keep apart.
+    with contextlib.suppress(KeyError, AttributeError):
+        module: Any = sys.modules["triton.runtime.autotuner"]
+        triton_key = _watch_autotuner(module)
+        # A kernel's own key need not hold the sizes, and what is tuned under it is kept on disk.
+        module.triton_key = lambda: f"{triton_key()} {case_text(case)}"
+
+
+def recompile_findings() -> list[Finding]:
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    reasons = (reason.replace("_", " ").lower() for reason in counters.get("unimplemented", ()))
+    return [_RECOMPILE_LIMIT] if any("recompile limit" in reason for reason in reasons) else []
+
+
+@functools.cache
+def _watch_autotuner(module: Any) -> Any:
+    """Gives Triton's own triton_key."""
+    triton_key, prune = module.triton_key, module.Autotuner.prune_configs
+
+    # Only a call that has to tune gets here, so no timed call pays for it.
+    def noting(autotuner: Any, *args: Any, **kwargs: Any) -> Any:
+        _tuned.setdefault(autotuner, dict(autotuner.cache))
+        return prune(autotuner, *args, **kwargs)
+
+    module.Autotuner.prune_configs = noting
+    return triton_key
