@@ -24,7 +24,7 @@ from kbench.devices import choose
 from kbench.engine.launchers import fork
 from kbench.engine.process import Worker, successful
 from kbench.problems import importer
-from kbench.system import git
+from kbench.system import revisions
 from kbench.worker import fork_server, protocol
 from kbench.worker.session import Session
 
@@ -120,7 +120,7 @@ def on_fake_device(script, *, forked):
 def run_command(folder, args, env):
     """What subprocess.run would give for the command."""
     # A command's own process starts without them.
-    for cached in (importer._digest, git.folder_at):
+    for cached in (importer._digest, revisions.copy_at):
         cached.cache_clear()
     streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)

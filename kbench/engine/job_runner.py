@@ -19,7 +19,7 @@ from kbench.text import first_line
 from kbench.timing.methods import method_flags
 from kbench.timing.sampler import Samples
 from kbench.timing.summary import add_samples
-from kbench.worker.protocol import Audit, Check, Checked, Done, Load, Time, WarmUp
+from kbench.worker.protocol import Audit, Check, Checked, Done, FilesInUse, Load, Time, WarmUp
 
 
 class JobRunner:
@@ -27,6 +27,7 @@ class JobRunner:
         self.context, self.task, self.log, self.settings = context, task, log, context.config.settings
         start = partial(context.launcher, log, self.settings.timeout_s)
         self.pool = WorkerPool(start, self.load, one_at_a_time=nvml.allows_one_process(context.environment.uuid))
+        self.files_in_use: list[FilesInUse] = []
 
     def result(self, case: Case, role: Role, *, timed: bool, audited: bool = True, timing_next: bool = False) -> Result:
         """With `timing_next`, the other workers start while this case is checked."""
@@ -109,7 +110,8 @@ class JobRunner:
         """Whether memory ran out on a case that the user did not write, in code that the user did not write."""
         op = self.task.op
         given = op.format.foreign or (is_builtin(op.path) and case in (*op.benchmark, *op.test))
-        return failure.status == "oom" and given and (failure.too_large or self.task.job.builtin)
+        not_the_users = failure.too_large or self.task.job.builtin or self.task.impl.path == op.path
+        return failure.status == "oom" and given and not_the_users
 
     def _passing(self, case: Case, role: Role, *, timed: bool, audited: bool) -> Result:
         pool, context = self.pool, self.context
@@ -145,6 +147,7 @@ class JobRunner:
             raise
         if sanitizer:
             sanitizer.require_clean(self.log)
+        self.files_in_use.append(checked.files)
         return checked
 
     def _first_turn(self, case: Case) -> Samples:

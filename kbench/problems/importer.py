@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib.machinery
 import importlib.util
+import linecache
 import os
 import re
 import sys
@@ -14,15 +15,22 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
+from kbench.problems.files import read_bytes
 from kbench.problems.sources import sources
-
-_OWN = re.compile(r"kbench($|[._])")
+from kbench.system.git import top_folder
+from kbench.system.paths import is_file, is_installed, shown
+from kbench.system.revisions import copy_holding
+from kbench.text import as_utf8
 
 
 class _FreshLoader(importlib.machinery.SourceFileLoader):
     def get_code(self, fullname: str) -> types.CodeType:
         # A .pyc is matched to its source by size and whole seconds, so it can hide a quick edit.
-        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+        source = as_utf8(saved := self.get_data(self.path))
+        if source != saved:  # Triton and tracebacks read the source again.
+            lines = importlib.util.decode_source(source).splitlines(keepends=True)
+            linecache.cache[self.path] = (len(source), None, lines, self.path)
+        return compile(source, self.path, "exec", dont_inherit=True)
 
 
 @dataclass(frozen=True)
@@ -52,13 +60,15 @@ def import_file(path: Path, package: str, names: dict[str, object] | None = None
     parent.__path__ = [str(path.parent)]
     # At the end of the path, so that an impl named torch.py or triton.py hides no library.
     sys.path.append(str(path.parent))
-    for folder in {str(file.parent) for file in sources(path)}:
+    files = sources(path)
+    for folder in {str(file.parent) for file in files}:
         sys.path_importer_cache[folder] = importlib.machinery.FileFinder(
             folder,
             (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES),
             (_FreshLoader, importlib.machinery.SOURCE_SUFFIXES),
             (importlib.machinery.SourcelessFileLoader, importlib.machinery.BYTECODE_SUFFIXES),
         )
+    _refuse_hidden_helpers(path.parent, files)
     name = package + "." + re.sub(r"\W", "_", path.stem, flags=re.ASCII)
     loader = _FreshLoader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
@@ -74,13 +84,46 @@ def import_file(path: Path, package: str, names: dict[str, object] | None = None
     return module
 
 
-def imports_hash() -> str:
-    """Of the modules that were loaded from the current folder. An impl is often a thin call of its team's package."""
-    here, modules = f"{Path.cwd()}{os.sep}", list(sys.modules.items())
+def hidden_file(name: str, folder: Path, found: str | None) -> str | None:
+    """What to tell an author whose `import NAME` gave the file `found`, if a file in the folder has that name."""
+    own = next(filter(is_file, (folder / f"{name}.py", folder / name / "__init__.py")), None)
+    if own is None or (found and own.resolve() == Path(found).resolve()):
+        return None
+    other = shown(Path(found)) if found else "a module of Python's own"
+    return f"`import {name}` finds {other}, not {shown(own)}. Rename that file, or write `from . import {name}`."
+
+
+def _refuse_hidden_helpers(folder: Path, files: dict[Path, bytes]) -> None:
+    """An op and its impl may each have a `_common.py`, and with the other's the impl may well run without an error."""
+    for helper, text in files.items():
+        name = helper.stem
+        if helper != folder / f"{name}.py" or not name.startswith("_") or not name.isidentifier():
+            continue
+        plain = re.compile(rf"^\s*(from|import( [\w., ]+,)?) +{name}\b".encode(), re.MULTILINE)
+        spec = importlib.util.find_spec(name) if any(map(plain.search, files.values())) else None
+        if spec and isinstance(spec.loader, _FreshLoader) and read_bytes(Path(spec.loader.path)) != text:
+            raise ImportError(hidden_file(name, folder, spec.origin))
+
+
+def is_own_module(name: str) -> bool:
+    """kbench's, the op's or the impl's."""
+    return bool(re.match(r"kbench($|[._])", name))
+
+
+def module_file(module: object) -> str:
+    """Without running the `__getattr__` of a lazy module. Some of torch's give a bare name, which is no file."""
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return file if isinstance(file, str) and os.sep in file else ""
+
+
+def imports_hash(folder: Path) -> str:
+    """Of the modules that were loaded from the user's repository, since an impl is often a thin call of its package."""
+    copy = copy_holding(folder)
+    project = copy.root if copy else top_folder(Path.cwd()) or Path.cwd()
     # kbench, the op and the impl have a version or a hash of their own.
-    files = (str(getattr(module, "__dict__", {}).get("__file__")) for name, module in modules if not _OWN.match(name))
-    own = sorted({file for file in files if file.startswith(here) and "-packages/" not in file})
-    return hashlib.sha256(b"".join(map(_digest, own))).hexdigest()[:16]
+    files = {module_file(module) for name, module in list(sys.modules.items()) if not is_own_module(name)}
+    own = (file for file in files if file.startswith(f"{project}{os.sep}") and not is_installed(Path(file), project))
+    return hashlib.sha256(b"".join(map(_digest, sorted(own)))).hexdigest()[:16]
 
 
 @functools.cache

@@ -12,6 +12,9 @@ from kbench.records.schema import Accuracy, Job, Result, Run, Telemetry
 CORRECTNESS_WARNINGS = frozenset({"stale-cache", "output-dtype", "output-shape", "weak-op", "fails-tests"})
 # These are about the op, whichever impl's result holds them.
 ABOUT_THE_OP = frozenset({"weak-op", "derived-tolerance", "not-audited"})
+# With these a side of a live comparison does not stand for its revision.
+SHARED_CODE = "shared-code"
+NOT_LOADED = "not-loaded"
 
 JobKey = tuple[str, str]
 Item = TypeVar("Item")

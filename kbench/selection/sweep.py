@@ -49,6 +49,9 @@ def _axis(written: str) -> tuple[str, list[str]]:
     values: list[str] = []
     if "=" in match[2]:
         raise UserError("give each parameter a --sweep of its own, and those that stay fixed in --case")
+    # Nobody writes 24 as 024. Whether 16,384 is one value or two cannot be told, and it is taken as two.
+    if grouped := re.search(r"(?<!\d)(?<!\d\.)\d{1,3}(,\d{3})*,0\d\d(,\d{3})*(?!\d)", match[2]):
+        raise UserError(f"a comma separates values, so write {grouped[0]} as {grouped[0].replace(',', '')}")
     for item in map(str.strip, match[2].split(",")):
         if "..." not in item and (span := _RANGE.fullmatch(item)):
             values += itertools.islice(_range(name, span[1], span[2], span[3]), MAX_CASES + 1)

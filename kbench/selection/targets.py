@@ -1,6 +1,7 @@
 """What a command's target names: an op, a suite, an impl file, or foreign problems."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def selections_for(target: str) -> list[Selection]:
     if not is_path(target):
         raise unknown("op or suite", target, [*ops, *suites])
     impl = impl_at(path)
-    op = op_of_file(impl.path)
+    op = op_of_file(path)
     if op is None:
         hint = (
             f" The leaderboard that it names, {name}, is no op here." if (name := leaderboard_named(impl.path)) else ""
@@ -77,6 +78,8 @@ def is_path(written: str) -> bool:
 
 def op_of_file(path: Path) -> str | None:
     """As a target. A file in impls/OP/ is that op's, whatever its text says."""
+    if linked := _op_with_folder(path.parent, ["impls"]):
+        return linked
     ops, folders = op_files(), path.resolve().parents
     by_folder = next((folder.name for folder in folders if folder.name in ops), None)
     if len(folders) > 1 and (folders[1].name, folders[0].name) == ("impls", by_folder):
@@ -94,9 +97,18 @@ def with_baseline(op: Op, impls: list[Impl]) -> list[Impl]:
     return [load_impl(op.baseline, op.path), *impls]
 
 
+def _op_with_folder(folder: Path, parents: Sequence[str]) -> str | None:
+    """The op whose folder in one of `parents` this is, be it through a link."""
+    ops, real = op_files(), folder.resolve()
+    for each in (folder.absolute(), real):
+        if each.name in ops and each.parent.name in parents:
+            return each.name
+    return next((op for op in ops for parent in parents if Path(parent, op).resolve() == real), None)
+
+
 def _folder(path: Path) -> list[Selection]:
-    if path.resolve().name in op_files() and path.resolve().parent.name in ("suites", "impls"):
-        return [_whole_op(load_op(path.resolve().name))]
+    if op := _op_with_folder(path, ["suites", "impls"]):
+        return [_whole_op(load_op(op))]
     for each in (each for each in FORMATS if each.runs_in_sets):
         if problems := list(filter(None, map(each.problem_at, each.problems_in(path)))):
             return [replace(_whole_op(problem), in_set=True) for problem in problems]

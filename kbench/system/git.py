@@ -1,17 +1,11 @@
 """Read the user's repository, and never change it."""
 
-import contextlib
-import functools
-import hashlib
 import os
 import subprocess
-import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from kbench.errors import UserError
-from kbench.system.paths import cache_folder
-
-_WHOLE_TREE = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false")
 
 
 def commit_and_dirty(results: Path) -> tuple[str | None, bool | None]:
@@ -24,37 +18,28 @@ def commit_and_dirty(results: Path) -> tuple[str | None, bool | None]:
     return commit, None if changes is None else bool(changes)
 
 
-@functools.cache
-def folder_at(revision: str, folder: Path) -> Path:
-    """A copy of the folder as it was at a revision, made without touching the working tree or the index."""
-    commit, prefix = _resolved(revision, folder)
-    # Kept, so that builds are reused and a failure's command still finds its file.
-    copy = cache_folder("revisions") / f"{commit[:12]}-{_mark(prefix)}"
-    if not copy.is_dir():
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=copy.parent) as name:
-            index, tree = Path(name) / "index", Path(name) / "tree"
-            tree.mkdir()
-            for args in (["read-tree", commit], ["checkout-index", "--all", f"--prefix={tree}/"]):
-                if git(*_WHOLE_TREE, *args, folder=folder, index=index) is None:
-                    raise UserError(f"git:{revision}: `git {args[0]}` failed. Is the revision fully fetched?")
-            with contextlib.suppress(OSError):  # Another run has made it meanwhile.
-                tree.rename(copy)
-    return copy / prefix
+def top_folder(folder: Path) -> Path | None:
+    """Of the working tree that the folder is in."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
-def copy_holding(path: Path) -> Path | None:
-    """The copy of the current folder that the file is in, if it is in one."""
-    copies = cache_folder("revisions").resolve()
-    if not path.resolve().is_relative_to(copies) or (prefix := git("rev-parse", "--show-prefix")) is None:
-        return None
-    name = path.resolve().relative_to(copies).parts[0]
-    return copies / name / prefix if name.endswith(_mark(prefix)) else None
+def changed_files(top: Path, commits: Sequence[str]) -> list[Path]:
+    """The tracked files and submodules that differ between two commits, or between one and the working tree."""
+    flags = ("--numstat", "--no-renames", "--ignore-submodules=untracked", "-z")
+    # Unlike `git diff`, these never rewrite the index. Counting lines leaves out a file that was only touched.
+    names = git(*(("diff-index",) if len(commits) == 1 else ("diff-tree", "-r")), *flags, *commits, "--", folder=top)
+    if names is None:
+        raise UserError(f"`git diff {' '.join(commits)}` failed in {top}")
+    return [top / line.split("\t", 2)[2] for line in names.split("\0") if line]
+
+
+def is_tracked(file: Path) -> bool:
+    return bool(git("ls-files", "--", f":(literal){file.name}", folder=file.parent))
 
 
 def first_parents(good: str, bad: str) -> list[tuple[str, str]]:
     """The hash and the subject of `good`, and of each commit on the main line from there to `bad`."""
-    first, last = (_resolved(revision.removeprefix("git:"), Path.cwd())[0] for revision in (good, bad))
+    first, last = (commit_of(revision.removeprefix("git:"), Path.cwd()) for revision in (good, bad))
     if first == last or git("merge-base", "--is-ancestor", first, last) is None:
         raise UserError(f"{good} is not an earlier commit than {bad}")
     log = ("log", "--no-show-signature", "--format=%H %s", "--reverse")
@@ -62,19 +47,13 @@ def first_parents(good: str, bad: str) -> list[tuple[str, str]]:
     return [(line.partition(" ")[0], line.partition(" ")[2]) for line in lines]
 
 
-def _resolved(revision: str, folder: Path) -> tuple[str, str]:
-    """The commit, and the folder's path within the repository."""
-    prefix = git("rev-parse", "--show-prefix", folder=folder)
-    if prefix is None:
+def commit_of(revision: str, folder: Path) -> str:
+    if git("rev-parse", "--show-toplevel", folder=folder) is None:
         raise UserError(f"git:{revision}: {folder} is not in a git repository, or git is not installed")
     commit = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}", folder=folder)
     if commit is None:
         raise UserError(f"git:{revision}: the repository has no such revision")
-    return commit, prefix
-
-
-def _mark(prefix: str) -> str:
-    return hashlib.sha256(os.fsencode(prefix)).hexdigest()[:6]
+    return commit
 
 
 def git(*args: str, folder: Path | None = None, index: Path | None = None) -> str | None:

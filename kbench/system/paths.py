@@ -1,6 +1,7 @@
 """Where kbench's own files and caches are, and paths as users type and read them."""
 
 import os
+import sys
 from pathlib import Path
 
 from kbench.text import encodable
@@ -12,6 +13,12 @@ BUILTIN_ROOT = PACKAGE if (PACKAGE / "suites").is_dir() else PACKAGE.parent
 
 def is_builtin(path: Path) -> bool:
     return path.is_relative_to(BUILTIN_ROOT / "impls") or path.is_relative_to(BUILTIN_ROOT / "suites")
+
+
+def is_installed(path: Path, project: Path) -> bool:
+    """Whether the file belongs to Python or to its environment, which may lie within the project or around it."""
+    prefixes = [prefix for prefix in (sys.prefix, sys.base_prefix) if not project.is_relative_to(prefix)]
+    return "-packages/" in f"{path}/" or any(map(path.is_relative_to, prefixes))
 
 
 def typed_path(written: str) -> Path:

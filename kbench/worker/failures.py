@@ -2,9 +2,13 @@
 
 import os
 import re
+import sys
 import traceback
+import types
+from pathlib import Path
 
 from kbench.devices.errors import is_device_fault, is_out_of_memory, lacks_gpu
+from kbench.problems.importer import hidden_file, module_file
 from kbench.records.failure import Failure
 from kbench.system.paths import is_harness_file
 from kbench.text import encodable
@@ -25,7 +29,20 @@ def classify(error: BaseException) -> Failure:
         return Failure("oom", _message(". ".join(first.split(". ")[:3]), error))
     if is_device_fault(error):
         return Failure("crash", _message(first, error))
-    return Failure("error", _message(first, error, _rest(error)))
+    return Failure("error", _message(first, error, [*_rest(error), *_hidden_helper(error)]))
+
+
+def _hidden_helper(error: BaseException) -> list[str]:
+    """A file beside an impl loses to Python's and to installed modules of its name."""
+    module = getattr(error, "obj", None) if isinstance(error, AttributeError) else None
+    name = module.__name__ if isinstance(module, types.ModuleType) else isinstance(error, ImportError) and error.name
+    package = str(name).partition(".")[0]
+    # impls/OP/torch.py is an impl, which nobody means to import.
+    if not name or package in ("torch", "triton") or package not in sys.modules:
+        return []
+    folders = {Path(frame.filename).parent for frame in traceback.extract_tb(error.__traceback__)}
+    own = (folder for folder in folders if str(folder) in sys.path and not is_harness_file(str(folder)))
+    return list(filter(None, (hidden_file(package, folder, module_file(sys.modules[package])) for folder in own)))
 
 
 def _first_line(error: BaseException) -> str:

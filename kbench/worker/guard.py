@@ -42,7 +42,8 @@ def _autocast(device: str) -> _Switch:
 def _reduction(dtype: str) -> _Switch:
     name = f"cublas_allow_{dtype}_reduced_precision_reduction"
     write = getattr(torch._C, f"_set_{name}")
-    return getattr(torch._C, f"_get_{name}"), lambda state: write(*state)
+    # It is a pair from torch 2.10 on.
+    return getattr(torch._C, f"_get_{name}"), lambda state: write(*state) if isinstance(state, tuple) else write(state)
 
 
 def _attention(backend: str) -> _Switch:

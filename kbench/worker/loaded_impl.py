@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from kbench.worker.builds import isolate_builds
 from kbench.worker.compilers import has_compiled
 from kbench.worker.guard import Guard
 from kbench.worker.protocol import Load, Loaded, Prepare
-from kbench.worker.revision import follow_revision
+from kbench.worker.revision.files import FileRecorder, follow_revision
 from kbench.worker.watchdog import Watchdog
 
 
@@ -38,6 +38,7 @@ class LoadedImpl:
     seed: int
     process: int
     compiled_at_import: bool = False
+    files: FileRecorder = field(default_factory=FileRecorder)
 
 
 def load_into_worker(
@@ -47,24 +48,33 @@ def load_into_worker(
     sys.argv = [str(path)]
     problem = prepared.problem if prepared else _load_problem(request)
     isolate_builds(path)
-    follow_revision(path)
+    files = follow_revision(path, request.op, recorded=request.process == 0)
     guard, defaults, began = Guard(problem.modules), _torch_flags(), time.perf_counter()
     # Unless the worker was prepared, CUDA is still untouched, so environment variables that the impl sets take effect.
-    with watchdog.in_impl(), guard.impl_state():
+    with watchdog.in_impl(), guard.impl_state(), files.recording():
         module = problem.import_impl(path)
         flags = _torch_flags()
     import_s = time.perf_counter() - began
     device = prepared.device if prepared else open_device(request.environment, sanitized=request.sanitized)
     problem.open(device, request.seed)
-    with watchdog.in_impl(), guard.impl_state():
+    with watchdog.in_impl(), guard.impl_state(), files.recording():
         kernel = problem.kernel(module, path)
-    supports, method = getattr(module, "supports_case", None), request.method
-    compiled = has_compiled()
     impl = LoadedImpl(
-        problem, kernel, supports, path.parent, device, guard, watchdog, method, request.seed, request.process, compiled
+        problem=problem,
+        kernel=kernel,
+        supports=getattr(module, "supports_case", None),
+        folder=path.parent,
+        device=device,
+        guard=guard,
+        watchdog=watchdog,
+        method=request.method,
+        seed=request.seed,
+        process=request.process,
+        compiled_at_import=has_compiled(),
+        files=files,
     )
     changed = {name: value for name, value in flags.items() if value != defaults[name]}
-    return impl, Loaded(round(import_s, 3), changed, _flag_findings(changed), compiled)
+    return impl, Loaded(round(import_s, 3), changed, _flag_findings(changed), impl.compiled_at_import, files.take())
 
 
 def prepare_worker(request: Prepare, watchdog: Watchdog) -> LoadedImpl:

@@ -108,11 +108,21 @@ class Described(Struct, tag=True):
     environment: Environment
 
 
+class FilesInUse(Struct):
+    """What an impl from a git revision uses besides that revision's own files."""
+
+    # From the working tree, or built from it.
+    shared: list[bytes] = []
+    # Modules of the Python environment.
+    installed: list[bytes] = []
+
+
 class Loaded(Struct, tag=True):
     import_s: float
     torch_flags: dict[str, str]
     findings: list[Finding]
     compiled_at_import: bool
+    files: FilesInUse
 
 
 class Checked(Struct, tag=True):
@@ -126,6 +136,7 @@ class Checked(Struct, tag=True):
     output_bytes: int
     # The type of the largest floating-point input, as the roofline names it.
     arithmetic: str | None
+    files: FilesInUse
 
 
 class Traced(Struct, tag=True):

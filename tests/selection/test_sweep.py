@@ -100,3 +100,23 @@ def test_cases_of_any_shape_are_drawn():
     drawn = set(texts(curves_picture(run, "svg").decode()))
     assert {"grid dtype=fp16", "grid dtype=bf16", "$x$", "m, n", "3, 4", "speed against the fastest"} <= drawn
     assert b"Nothing was measured" in curves_picture(msgspec.structs.replace(run, results=[]), "svg")
+
+
+@pytest.mark.parametrize(("written", "meant"), [("1,024", "1024"), ("1,048,576", "1048576"), ("512..4,096", "4096")])
+def test_a_comma_between_thousands_is_refused(written, meant):
+    with pytest.raises(UserError, match=f"a comma separates values, so write .* as {meant}"):
+        swept_specs([], [f"size={written}"])
+
+
+def test_every_impl_of_many_is_in_the_legend():
+    results = [
+        Result(op="o", impl=f"impl{index}", case={"n": n}, status="pass", time_us=n + index)
+        for index in range(40)
+        for n in (1, 2)
+    ]
+    svg = curves_picture(
+        Run(schema=SCHEMA, id="x", complete=True, environment=Environment(), results=results), "svg"
+    ).decode()
+    height = float(re.search(r'height="([\d.]+)pt"', svg)[1])
+    places = [float(y) for y in re.findall(r' y="([-\d.]+)"[^>]*>impl\d+<', svg)]
+    assert (len(places), all(0 < y < height for y in places)) == (40, True)

@@ -1,6 +1,7 @@
 """Each case gets the code that it would get alone."""
 
 import pytest
+import torch
 from harness import codes, run_json, sum_impl
 
 pytestmark = pytest.mark.isolated
@@ -22,10 +23,11 @@ BODY = "kind[0] = 0.009; result = total(x{}); time.sleep(kind[0]); return result
 FLAGS = ["--device=cpu", "--case=size=10", "--case=size=20", "--case=size=30"]
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def imported_once():
-    """The workers are forked from this process."""
-    import torch._dynamo  # noqa: F401
+    """The workers are forked from this process, and a first compilation spends seconds on imports."""
+    torch.compile(lambda x: x.sum(), backend="eager")(torch.ones(3))
+    torch._dynamo.reset()
 
 
 def compiled_impl(path, dynamic=None, at_import="", more=""):

@@ -59,6 +59,14 @@ def test_an_impl_that_runs_out_of_memory_or_keeps_it_is_not_skipped(tmp_path, mo
     assert "keeps 60" in rows(tmp_path, "test", "vectorsum", "--impl=k.py", "--case=1", code=1)["k"]["message"]
 
 
+def test_a_problem_whose_own_model_does_not_fit_is_skipped(tmp_path):
+    model = f"class Model(torch.nn.Module):\n    def forward(self, x): raise torch.OutOfMemoryError({NO_ROOM!r})\n"
+    inputs = "def get_inputs(): return [torch.randn(8)]\ndef get_init_inputs(): return []\n"
+    write(tmp_path / "problem.py", f"import torch\n{model}{inputs}")
+    result = rows(tmp_path, "test", "problem.py", code=4)["Model"]
+    assert (result["status"], "96.00 GiB" in result["message"]) == ("skipped", True)
+
+
 @pytest.mark.isolated
 def test_lack_of_memory_under_the_profiler_is_no_finding(tmp_path, monkeypatch):
     def trace_calls(*_):
@@ -82,7 +90,7 @@ def add_impl(folder, name, body, mebibytes):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("mebibytes", [1400, 1000], ids=["reference on the GPU", "reference on the host"])
+@pytest.mark.parametrize("mebibytes", [1000, 600])
 def test_on_a_gpu_wrong_kernels_are_still_caught(tmp_path, mebibytes):
     late = "with torch.cuda.stream(side): torch.cuda._sleep(10**8); return torch.add(a, b, out=out)"
     bodies = {
@@ -101,7 +109,7 @@ def test_on_a_gpu_wrong_kernels_are_still_caught(tmp_path, mebibytes):
 
 @pytest.mark.gpu
 def test_on_a_gpu_an_impl_that_allocates_is_timed_without_the_host(tmp_path):
-    impl = add_impl(tmp_path, "k", "return a + b", 1400)
+    impl = add_impl(tmp_path, "k", "return a + b", 1000)
     result = rows(tmp_path, "run", "vectoradd", impl, "--case=size=5000", code=0)["k"]
     assert codes(result) & {"low-memory", "host-sync", "fails-watched"} == {"low-memory"}
     assert result["kernels"]

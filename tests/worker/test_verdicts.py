@@ -66,7 +66,7 @@ def test_lower_precision_is_reported_with_its_error_against_float64(outcome):
 
 @pytest.mark.isolated
 def test_an_impl_cannot_loosen_the_ops_tolerance(tmp_path):
-    top = "next(m for name, m in sys.modules.items() if name.startswith('kbench_op_') and '.' in name).ROUNDOFF = 1.0"
+    top = f"sys.modules['kbench_op_{b'vectorsum'.hex()}.op'].ROUNDOFF = 1.0"
     (tmp_path / "k.py").write_text(zoo.sum_("k", "invalid", "return x.sum()", top=top).source())
     (result,) = run_json(tmp_path, "test", "vectorsum", "--impl=k.py", "--case=size=9", code=1)["results"]
     assert (result["status"], "ROUNDOFF" in result["message"]) == ("invalid", True)

@@ -70,6 +70,17 @@ def test_a_trace_without_gpu_activity_is_no_trace():
     assert traced_calls({"traceEvents": events}, on_gpu=True) == []
 
 
+def test_a_counter_that_has_another_name_or_is_missing_costs_no_other():
+    names = '"Kernel Name","gpu__time_duration.sum","dram__bytes_op_read.sum","lts__t_sector_hit_rate.pct"'
+    (kernel,) = parse_counters(f'{names}\n"","ns","byte","%"\n"k","2,000","4,096","n/a"\n')
+    assert (kernel.time_us, kernel.dram_read_bytes, kernel.dram_written_bytes, kernel.l2_hit_pct) == (
+        2,
+        4096,
+        None,
+        None,
+    )
+
+
 def test_real_ncu_output_is_read():
     reduce, triton, *_ = counters = recorded_counters()
     assert (len(counters), reduce.name, triton.name) == (5, "at::reduce_kernel<sum>", "tk")

@@ -1,9 +1,11 @@
 """The modules that GPU MODE submissions import: `task`, `utils` and `reference`."""
 
 import contextlib
+import importlib.util
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,13 @@ import torch
 from torch import Tensor
 
 from kbench.problems.interface import Data, ImplFunction
+from kbench.problems.sources import sources
 from kbench.records.schema import Case
 
 _PassedAndMessage = tuple[bool, str]
 
 
-def install(ref_kernel: ImplFunction, generate: Callable[[Case, torch.Generator], Data], folder: Path) -> None:
+def install(ref_kernel: ImplFunction, generate: Callable[[Case, torch.Generator], Data], impl: Path) -> None:
     def generate_input(seed: int = 0, **case: int) -> Data:
         rng = torch.Generator("cuda" if torch.cuda.is_available() else "cpu")
         return generate(dict(case), rng.manual_seed(seed))
@@ -37,10 +40,25 @@ def install(ref_kernel: ImplFunction, generate: Callable[[Case, torch.Generator]
         },
     }
     for name, contents in modules.items():
-        # A file of that name beside the impl is what its author meant.
-        if not (folder / f"{name}.py").is_file():
+        if not _means_own(name, contents, impl):
             sys.modules[name] = types.ModuleType(name)
             vars(sys.modules[name]).update(contents)
+
+
+def _means_own(name: str, provided: Iterable[str], impl: Path) -> bool:
+    """Whether the author has a module of this name, and it is not GPU MODE's that the impl asks for."""
+    if (impl.parent / f"{name}.py").is_file():
+        return True
+    spec = PathFinder.find_spec(name, [str(impl.parent)])
+    with contextlib.suppress(ValueError):
+        spec = spec if spec and spec.origin else importlib.util.find_spec(name) or spec
+    if spec is None:
+        return False
+    text, own = (
+        b"".join(sources(impl).values()),
+        Path(spec.origin).read_bytes() if spec.has_location and spec.origin else b"",
+    )
+    return all(word in own for word in map(str.encode, provided) if word in text)
 
 
 @contextlib.contextmanager

@@ -50,7 +50,7 @@ class NativeProblem:
         self._typicals: dict[str, list[tolerance.Typical]] = {}
 
     def import_impl(self, path: Path) -> types.ModuleType:
-        gpumode_imports.install(self._solve, self.generate, path.parent)
+        gpumode_imports.install(self._solve, self.generate, path)
         return import_file(path, "kbench_impl")
 
     def open(self, device: Device, seed: int) -> None:

@@ -22,6 +22,7 @@ from kbench.report.pictures.plots import (
     nothing_picture,
     picture,
     stacked,
+    with_room_for_legend,
 )
 from kbench.text import printable
 from kbench.timing.methods import method_text, ranked_time
@@ -63,7 +64,8 @@ def curves_picture(run: Run, form: str) -> bytes:
             f"{op} ({method_text(results[0].method or Method(), mode)})" if mixed else op,
         )
         charts = [chart for chart in _charts(name, results) if chart.times]
-        bands += [(_HEIGHT_IN, partial(_draw, chart, impls, run.baselines.get(op, "torch"))) for chart in charts]
+        height_in = with_room_for_legend(_HEIGHT_IN, len(impls))
+        bands += [(height_in, partial(_draw, chart, impls, run.baselines.get(op, "torch"))) for chart in charts]
     if not bands:
         return nothing_picture(form, run.environment.device)
     method = next((f" ({method_text(each.method, each.mode)})" for each in benchmarks if each.method and not mixed), "")
@@ -80,7 +82,8 @@ def time_pictures(run: Run, op: str) -> list[bytes]:
 
     results = [result for result in run.results if result.role == "benchmark"]
     impls = _timed_impls(results)
-    return [picture([(_HEIGHT_IN, partial(draw, chart))], "svg", None) for chart in _charts(op, results) if chart.times]
+    height_in = with_room_for_legend(_HEIGHT_IN, len(impls))
+    return [picture([(height_in, partial(draw, chart))], "svg", None) for chart in _charts(op, results) if chart.times]
 
 
 def _timed_impls(results: Sequence[Result]) -> list[str]:

@@ -30,6 +30,9 @@ _WIDTH_IN = 10.0
 _ROOFLINE_IN = 4.2
 _MAX_HEIGHT_IN = 300.0
 _NAMED_KERNELS = 7
+_LEGEND_ENTRY_IN = 0.2
+_LEGEND_MARGIN_IN = 0.8
+_MAX_ROOFS = 2
 
 # Each has its height in inches.
 Panel = tuple[float, Callable[[Axes], None]]
@@ -90,7 +93,7 @@ def _rooflines(run: Run) -> list[Panel]:
     by_op = group_by((result for result in run.results if result.time_us and result.work_bytes), lambda each: each.op)
     return [
         (
-            _ROOFLINE_IN,
+            with_room_for_legend(_ROOFLINE_IN, len({each.impl for each in results}) + _MAX_ROOFS),
             partial(_arithmetic if all(each.work_flops for each in results) else _bandwidth, results, run.limits),
         )
         for results in by_op.values()
@@ -157,6 +160,10 @@ def _finish(axes: Axes, title: str, across: str, up: str) -> None:
         axis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.2)
     legend_beside(axes)
+
+
+def with_room_for_legend(height_in: float, entries: int) -> float:
+    return max(height_in, _LEGEND_MARGIN_IN + _LEGEND_ENTRY_IN * entries)
 
 
 def legend_beside(axes: Axes) -> None:

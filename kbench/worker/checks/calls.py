@@ -19,8 +19,9 @@ _ARITHMETIC = {torch.float64: "fp64", torch.float32: "fp32", torch.float16: "fp1
 
 
 def check_case(runner: CaseRunner, seeds: int) -> Checked:
-    runner.require_support()
-    first_call_s, output_bytes, arithmetic = _first_call(runner)
+    with runner.impl.files.recording():
+        runner.require_support()
+        first_call_s, output_bytes, arithmetic = _first_call(runner)
     for _ in range(seeds - 1):
         runner.accept(runner.plain_call(runner.draw()))
     if runner.has_exact_inputs:
@@ -30,8 +31,8 @@ def check_case(runner: CaseRunner, seeds: int) -> Checked:
         _on_late_inputs(runner, host_us)
     _on_rewritten_inputs(runner)
     findings = runner.all_findings()
-    work = (runner.work_bytes, runner.work_flops, imports_hash(), output_bytes, arithmetic)
-    return Checked(runner.take_accuracy(), findings, first_call_s, peak, *work)
+    work = (runner.work_bytes, runner.work_flops, imports_hash(runner.impl.folder), output_bytes, arithmetic)
+    return Checked(runner.take_accuracy(), findings, first_call_s, peak, *work, runner.impl.files.take())
 
 
 def _first_call(runner: CaseRunner) -> tuple[float, int, str | None]:

@@ -1,8 +1,11 @@
 """Live A/B: both sides are checked, and then take turns in new pairs of processes until each case is decided."""
 
+import contextlib
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 
 from kbench.engine.config import RunConfig
@@ -13,11 +16,12 @@ from kbench.engine.progress import Progress
 from kbench.records import store
 from kbench.records.comparison import Comparison
 from kbench.records.labels import case_text, out_flag
-from kbench.records.results import failed, job_key
+from kbench.records.results import SHARED_CODE, failed, job_key
 from kbench.records.schema import ImplPair, Run
 from kbench.stats.intervals import PAIRS_PER_ROUND
 from kbench.text import counted, encodable
 from kbench.workflows.compare.follow_up import add_live_follow_ups
+from kbench.workflows.compare.shared_code import add_findings, shared_files
 from kbench.workflows.compare.sides import select_pairs
 from kbench.workflows.compare.turns import MAX_PAIRS, Side, Turns
 from kbench.workflows.compare.verdicts import Criteria, compare_live
@@ -57,7 +61,22 @@ def _measure(criteria: Criteria, active: ActiveRun) -> None:
         budget_s = _BUDGET_S + _BUDGET_PER_FURTHER_CASE_S * max(0, count - _CASES_IN_BUDGET)
         if run.settings.budget_s:
             budget_s = run.settings.budget_s * count / sum(counts)
-        _time_until_decided(Turns(active, sides, criteria.threshold), pair, criteria, budget_s)
+        with _verified(active, sides):
+            _time_until_decided(Turns(active, sides, criteria.threshold), pair, criteria, budget_s)
+
+
+@contextlib.contextmanager
+def _verified(active: ActiveRun, sides: Sequence[Side]) -> Iterator[None]:
+    """A row that fails while it is timed gets a new result, so the findings are added afterwards too."""
+    found = [(side, shared_files(side.runner, other.runner)) for side, other in permutations(sides, 2)]
+    for side, findings in found:
+        add_findings(side.results.values(), findings, side.runner)
+        for finding in (finding for finding in findings if finding.code != SHARED_CODE):
+            active.progress.warn(f"{side.runner.task.impl.name} {finding.message}")
+    yield
+    for side, findings in found:
+        own = (each for each in active.run.results if job_key(each) == job_key(side.runner.task.job))
+        add_findings(own, findings, side.runner)
 
 
 def _check(active: ActiveRun, side: Side) -> None:

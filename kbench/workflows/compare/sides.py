@@ -9,14 +9,18 @@ from kbench.problems.formats import load_op
 from kbench.problems.hashes import impl_hash
 from kbench.problems.impls import Impl, impl_files, load_impl
 from kbench.problems.native.find import op_files
+from kbench.problems.sources import sources
 from kbench.records.labels import is_revision, names_an_impl
 from kbench.records.lookup import find_run
 from kbench.records.schema import ImplPair
 from kbench.selection.picks import Selection, with_cases
 from kbench.selection.select import Query, named_apart
 from kbench.selection.targets import find_impl, is_path, op_of_file
-from kbench.system.git import folder_at
+from kbench.system.git import changed_files
+from kbench.system.revisions import copy_at, copy_holding, folder_at
 from kbench.text import Notice, encodable
+
+_DOCUMENTS = (".md", ".rst", ".png", ".svg", ".jpg", ".pdf")
 
 
 def _ops_with_impls(names: Sequence[str]) -> list[str]:
@@ -75,7 +79,7 @@ def _named_pair(op_name: str, sides: tuple[str, str], named: Sequence[str]) -> _
 
 
 def _revision_pairs(sides: tuple[str, str], ops: Sequence[str], impls: Sequence[str], notice: Notice) -> list[_Found]:
-    """The impls under ./impls at either revision. Unless some are named, only those whose source differs."""
+    """The impls under ./impls at either revision. Unless some are named, only those that may have changed."""
     files = [written for written in impls if is_path(written)]
     pairs = [_file_pair(op, sides, file) for file in files for op in ops or [_only_op([file])]]
     roots = [folder_at(side.removeprefix("git:"), Path.cwd()) if is_revision(side) else Path.cwd() for side in sides]
@@ -94,11 +98,22 @@ def _revision_pairs(sides: tuple[str, str], ops: Sequence[str], impls: Sequence[
     changed = [
         pair for pair in pairs if not (pair[2] and pair[3] and impl_hash(pair[2].path) == impl_hash(pair[3].path))
     ]
-    if impls or not changed or changed == pairs:
+    if impls or not changed or changed == pairs or _other_code_changed(sides, changed):
         return pairs
     left = ", ".join(f"{op}/{name}" for op, name, *_ in (pair for pair in pairs if pair not in changed))
     notice(f"Leaving out impls whose source is the same on both sides (add them with --impl): {left}")
     return changed
+
+
+def _other_code_changed(sides: tuple[str, str], changed: Sequence[_Found]) -> bool:
+    """An impl whose own source is the same may call any other file of the repository."""
+    copies = [copy_at(side.removeprefix("git:"), Path.cwd()) for side in sides if is_revision(side)]
+    explained = set()
+    for impl in (impl for pair in changed for impl in pair[2:] if impl):
+        copy = copy_holding(impl.path)
+        explained |= {copy.top / file.relative_to(copy.root) if copy else file for file in sources(impl.path)}
+    files = changed_files(copies[0].top, [copy.commit for copy in copies]) if copies else []
+    return any(file not in explained and file.suffix.lower() not in _DOCUMENTS for file in files)
 
 
 def _file_pair(op: str, sides: tuple[str, str], file: str) -> _Found:
@@ -133,10 +148,10 @@ def is_live(a: str, b: str | None, out: Path) -> bool:
             return False
 
     names = [name for name in (a, b) if name is not None]
-    sources = [name for name in names if is_revision(name) or name.endswith(".py")]
-    if not sources and not any(_ops_with_impls([name]) for name in names):
+    live = [name for name in names if is_revision(name) or name.endswith(".py")]
+    if not live and not any(_ops_with_impls([name]) for name in names):
         return False
-    runs = [name for name in names if name not in sources and is_run(name)]
+    runs = [name for name in names if name not in live and is_run(name)]
     if runs == names:
         return False
     if mixed := [name for name in runs if not _ops_with_impls([name])]:
