@@ -10,7 +10,7 @@ from kbench.cli import options, output
 from kbench.cli.progress import TerminalProgress, say_where
 from kbench.engine.config import DEFAULTS
 from kbench.engine.progress import Progress
-from kbench.errors import Stopped, UserError
+from kbench.errors import NoAnswer, Stopped, UserError, os_error_text
 from kbench.records.encode import run_json
 from kbench.records.labels import out_flag
 from kbench.records.lookup import open_run
@@ -19,9 +19,10 @@ from kbench.report.nightly.summary import nightly_json, nightly_text
 from kbench.selection.select import Query
 from kbench.selection.stored_rows import RowFilter
 from kbench.system.outputs import check_file
-from kbench.workflows.nightly.delivery import Delivery, NightlyOutcome
+from kbench.text import encodable
+from kbench.workflows.nightly.delivery import Delivery, NightlyOutcome, deliver_again
 from kbench.workflows.nightly.report import write_report
-from kbench.workflows.nightly.run import NightlyConfig, resume_nightly, run_nightly
+from kbench.workflows.nightly.run import NightlyConfig, not_run, resume_nightly, run_nightly
 
 _GOES_WITH_RESUME = {"resume", "out", "device", "as_json", "budget", "notify", "summary", "junit", "report", "quiet"}
 
@@ -44,6 +45,9 @@ def command(
     keep: Annotated[
         int | None, typer.Option("--keep", metavar="N", min=1, help="Remove all but the last N runs.")
     ] = None,
+    require_baseline: Annotated[
+        bool, typer.Option("--require-baseline", help="Exit 2 if there is no baseline yet, and do not start one.")
+    ] = False,
     notify: Annotated[
         str | None,
         typer.Option("--notify", metavar="COMMAND", help="Gets the summary on stdin when the verdict changes."),
@@ -61,24 +65,29 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Run a suite, and judge it against the baseline and the nightly runs before."""
-    device = options.devices(device)
-    for flag, path in (("--summary", summary), ("--junit", junit), ("--report", report)):
-        check_file(flag, path)
-    if resume is not None:
-        options.refuse_with_resume(context, _GOES_WITH_RESUME)
-    query, settings = Query([suite], impl or [], case or []), Settings(processes=processes, strict=strict)
-    config = NightlyConfig(
-        flags.config(query, device, timing.parsed(), settings),
-        cluster.parsed(device),
-        None if threshold is None else amounts.percent("--threshold", threshold),
-        None if budget is None else amounts.duration_s("--budget", budget),
-        keep,
-        Delivery(summary, junit, notify),
-    )
-    progress = TerminalProgress(quiet=quiet)
-    outcome = run_nightly(config, progress) if resume is None else _resume(resume, config, progress, as_json=as_json)
+    delivery, progress = Delivery(summary, junit, notify), TerminalProgress(quiet=quiet)
+    try:
+        device = options.devices(device)
+        for flag, path in (("--summary", summary), ("--junit", junit), ("--report", report)):
+            check_file(flag, path)
+        if resume is not None:
+            options.refuse_with_resume(context, _GOES_WITH_RESUME)
+        query, settings = Query([suite], impl or [], case or []), Settings(processes=processes, strict=strict)
+        config = NightlyConfig(
+            flags.config(query, device, timing.parsed(), settings),
+            cluster.parsed(device),
+            None if threshold is None else amounts.percent("--threshold", threshold),
+            None if budget is None else amounts.duration_s("--budget", budget),
+            keep,
+            require_baseline,
+            delivery,
+        )
+        outcome = run_nightly(config, progress) if resume is None else _resume(resume, config, progress, as_json)
+    except (UserError, OSError) as error:
+        refusal = error if isinstance(error, UserError) else UserError(os_error_text(error))
+        outcome = not_run(encodable(suite), options.command_line(), refusal, delivery, progress)
     out = outcome.path.parent if outcome.path else flags.out
-    if progress.run or not isinstance(outcome.error, UserError):
+    if progress.run or not isinstance(outcome.error, UserError | NoAnswer):
         _print(outcome, out, quiet=quiet, as_json=as_json)
     if isinstance(outcome.error, Stopped):
         raise outcome.error
@@ -89,12 +98,13 @@ def command(
     raise typer.Exit(outcome.exit_code)
 
 
-def _resume(name: str, config: NightlyConfig, progress: Progress, *, as_json: bool) -> NightlyOutcome:
+def _resume(name: str, config: NightlyConfig, progress: Progress, as_json: bool) -> NightlyOutcome:
     path, run = open_run(name, config.run.out, output.say)
     if run.night is None:
         raise UserError(f"{path} is no nightly run. Finish it with `kbench run --resume`.")
     if run.complete and run.night.exit_code is not None:
         output.say(f"{run.id} is complete already. Its summary is {path.with_suffix('.md')}")
+        deliver_again(path, config.delivery, progress.notice)
         if as_json:
             output.emit(run_json(run).decode())
         raise typer.Exit(run.night.exit_code)

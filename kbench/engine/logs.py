@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 
 from kbench.records.schema import Job, Run
+from kbench.system.outputs import make_folder
 
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 64 << 10
@@ -42,7 +43,7 @@ class Log:
         if data:
             # A log that cannot be written must not cost the run its results.
             with contextlib.suppress(OSError):
-                self.path.parent.mkdir(parents=True, exist_ok=True)
+                make_folder(self.path.parent)
                 with self.path.open("ab") as file:
                     file.write(data)
 

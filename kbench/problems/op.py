@@ -64,6 +64,8 @@ class Op:
     baseline: str
     params: dict[str, Param] = field(default_factory=dict)
     benchmark: list[Case]
+    # False if `benchmark` is only the parameters' defaults.
+    lists_cases: bool = True
     test: list[Case] = field(default_factory=list)
     cpu: list[Case] = field(default_factory=list)
     # Where else an impl's relative path is looked for.

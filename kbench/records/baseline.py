@@ -3,7 +3,8 @@
 In order of time: a complete nightly run adds the rows that had no baseline, `accept` replaces some, and `set` all.
 """
 
-from collections.abc import Iterable, Sequence
+import csv
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from kbench.errors import UserError
 from kbench.records import store
 from kbench.records.schema import Result, RowKey, Run, row_key
 from kbench.records.store import Entries, Entry
+from kbench.system.paths import is_file
 
 
 @dataclass
@@ -66,8 +68,8 @@ def load_baseline(entries: Entries, device: str | None) -> Baseline:
     start = next((index for index, (_, entry) in enumerate(parts) if entry.pin and entry.pin.action == "set"), None)
     baseline = Baseline()
     for path, _ in reversed(parts if start is None else parts[: start + 1]):
-        baseline.add(store.load(path))
-    _require_whole(own)
+        baseline.add(_loaded_whole(path))
+    _require_whole(entries, device)
     return baseline
 
 
@@ -76,21 +78,63 @@ def load_baselines(folder: Path) -> list[Baseline]:
     entries = store.entries(folder)
     pinned = {entry.environment.device for _, entry in entries if entry and makes_baseline(entry)}
     devices = dict.fromkeys(entry.environment.device for _, entry in entries if entry)
+    for device in devices or [None]:
+        _require_whole(entries, device)
     if not pinned:
         raise UserError(f"{folder} has no baseline. The first complete `kbench nightly` makes one.")
     return [load_baseline(entries, device) for device in devices if device in pinned]
 
 
-def _require_whole(own: Sequence[tuple[Path, Entry]]) -> None:
-    """Otherwise the next nightly run would quietly take the place of a lost baseline, with any regression in it."""
-    present = {entry.id for _, entry in own}
-    for path, entry in own:
-        if entry.pin and entry.pin.action == "set":
+def _require_whole(entries: Entries, device: str | None) -> None:
+    """Otherwise the next nightly run would quietly take the place of a lost baseline, with any regression in it.
+
+    A judged nightly run lists the baseline's files, so only a file that is newer has to answer for itself.
+    """
+    present = {entry.id: entry for _, entry in entries if entry}
+    for path, entry in entries:
+        if entry is None:
+            if path.stem not in present and _may_make_baseline(path, device):
+                raise _lost(path, "may be")
+        elif entry.environment.device == device and entry.pin and entry.pin.action == "set":
+            if not entry.complete:
+                raise _lost(path, "is")
             return
-        if entry.night and entry.night.baseline:
-            for lost in set(entry.night.baseline) - present:
-                raise UserError(
-                    f"{path.parent / f'{lost}.json'} is part of the baseline, and is missing or damaged. Put it back, "
-                    "or choose a new baseline with `kbench baseline set RUN`."
-                )
+        elif entry.environment.device == device and entry.night and entry.night.baseline:
+            for name in entry.night.baseline:
+                if not (name in present and makes_baseline(present[name])):
+                    raise _lost(path.with_name(f"{name}.json"), "is")
             return
+
+
+def _may_make_baseline(path: Path, device: str | None) -> bool:
+    """Of a run that is missing or damaged, by what is left of it and by its CSV. With no device, for any."""
+    if not store.is_named_as_run(path) or store.field_of_damaged(path, "kind") not in (None, '"nightly"', '"baseline"'):
+        return False
+    try:
+        lines = path.with_suffix(".csv").read_text(encoding="utf-8-sig").splitlines(keepends=True)
+        table = csv.DictReader(lines)
+        rows = list(table)
+    except (OSError, ValueError, csv.Error):
+        return True
+    if "verdict" not in (table.fieldnames or ()) or not lines[-1].endswith("\n"):
+        return True
+    # 0.1.0 wrote no kind, and its plain runs cannot be told from its changes of the baseline.
+    kind = "nightly" if is_file(path.with_suffix(".md")) else "baseline"
+    own = (row for row in rows if device in (None, row.get("device")))
+    return any(row.get("kind", kind) == "baseline" or row["verdict"] == "new" for row in own)
+
+
+def _lost(path: Path, certainty: str) -> UserError:
+    remedy = "" if certainty == "is" else f" If it was no part of the baseline, remove all of {path.stem}.*"
+    return UserError(
+        f"{path} {certainty} part of the baseline, and is missing or damaged. Put it back, or choose a new baseline "
+        f"with `kbench baseline set RUN`.{remedy}"
+    )
+
+
+def _loaded_whole(path: Path) -> Run:
+    run = store.load(path)
+    rows = [result for result in run.results if result.role == "benchmark"]
+    if not rows or (run.night and run.night.adopted != sum(result.verdict == "new" for result in rows)):
+        raise _lost(path, "is")
+    return run

@@ -20,7 +20,7 @@ _COLUMNS = (
     *_ERRORS,
     *Telemetry.__struct_fields__,
     *("findings", "message", "impl_hash", "op_hash"),
-    *("kernel_time_us", "launches", "limit", "limit_share_pct", "less_arithmetic", "verdict"),
+    *("kernel_time_us", "launches", "limit", "limit_share_pct", "less_arithmetic", "verdict", "kind"),
 )
 
 # What follows the last result.
@@ -91,6 +91,7 @@ def _row(run: Run, result: Result) -> list[object]:
         *(result.kernel_time_us, None if result.kernels is None else sum(each.count for each in result.kernels)),
         *((roof.name, roof.share_pct, roof.less_arithmetic) if roof else (None, None, None)),
         result.verdict,
+        run.kind,
     ]
 
 

@@ -1,9 +1,13 @@
 """Find the stored run that a user names."""
 
+import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from kbench.errors import UserError, unknown
+import msgspec
+
+from kbench.errors import NoAnswer, UserError, unknown
 from kbench.records import store
 from kbench.records.baseline import load_baselines
 from kbench.records.schema import Run
@@ -13,7 +17,7 @@ from kbench.text import Notice
 
 def newest_first(folder: Path, warn: Notice) -> Iterator[tuple[Path, Run]]:
     """A change of the baseline measured nothing, and is left out."""
-    for path in (path for path, entry in store.entries(folder) if not (entry and entry.pin)):
+    for path in (path for path, entry in store.entries(folder) if not (entry and entry.pin) and os.path.lexists(path)):
         try:
             yield path, store.load(path)
         except UserError as error:
@@ -28,6 +32,29 @@ def open_run(name: str, folder: Path, warn: Notice) -> tuple[Path, Run]:
         return latest
     path = find_run(name, folder)
     return path, store.load(path)
+
+
+def require_no_newer_damaged(run: Run, name: str | None, folder: Path) -> None:
+    """For a run that was chosen as the newest of some kind. A gate must not judge the one before in its place."""
+    by_tag = name not in (None, "latest")
+    if by_tag and (name != run.tag or name == "baseline"):
+        return
+    for path, entry in store.entries(folder):
+        if entry and entry.id == run.id:
+            return
+        if store.is_named_as_run(path) and not _loads(path, entry):
+            if by_tag and store.field_of_damaged(path, "tag") not in (None, msgspec.json.encode(name).decode()):
+                continue
+            raise NoAnswer(
+                f"{path} is damaged or missing, and may be the run that is meant. Name the runs by their ids, or "
+                f"remove all of {path.stem}.*"
+            )
+
+
+def _loads(path: Path, entry: store.Entry | None) -> bool:
+    with contextlib.suppress(UserError):
+        return bool(entry and store.load(path))
+    return False
 
 
 def find_run(name: str, folder: Path) -> Path:

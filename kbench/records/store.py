@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from kbench.errors import UserError
 from kbench.records.encode import JSON_END, csv_line, json_end_with, run_csv, run_json, without_partial_result
 from kbench.records.schema import SCHEMA, Environment, Nightly, Pin, Run
 from kbench.system.atomic import replace_end_atomically, replace_end_in_place, write_atomically
+from kbench.system.outputs import make_folder
+from kbench.system.paths import is_file
 from kbench.text import as_utf8
 
 MAX_RUN_BYTES = 1 << 30
@@ -24,6 +27,7 @@ MAX_RUN_BYTES = 1 << 30
 _REPLACED_BYTES = 256 << 10
 _REPLACED_BYTES_PER_S = 1 << 20
 
+_ID = re.compile(r"(\d{4})(\d\d)(\d\d)-(\d\d)(\d\d)(\d\d)-[0-9a-f]{6}")
 _OPENING = b'{\n "schema": %d,' % SCHEMA
 
 Record = TypeVar("Record", bound=msgspec.Struct)
@@ -61,7 +65,7 @@ def new_id() -> str:
 def check_writable(folder: Path) -> None:
     """Find a full disk or a read-only folder before the work rather than after it."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         with tempfile.TemporaryFile(dir=folder) as probe:
             probe.write(bytes(1 << 16))
             probe.flush()
@@ -129,15 +133,50 @@ def load_as(path: Path, kind: type[Record]) -> Record:
 
 
 def entries(folder: Path) -> Entries:
-    """The folder's JSON files, newest first. One that is damaged or foreign has no entry, and goes by its own date."""
+    """The folder's JSON files, newest first. One that is damaged or foreign has no entry, nor has a run of which only
+    the other files are left."""
+    paths: set[Path] = set()
+    # A folder that may not be read is not an empty one.
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        listed = (path for path in folder.iterdir() if path.suffix == ".json" or _is_of_a_run(path))
+        paths = {path.with_suffix(".json") for path in listed}
     found = []
-    for path in folder.glob("*.json"):
+    for path in paths:
         entry, changed = None, ""
         with contextlib.suppress(UserError, OSError, msgspec.DecodeError, UnicodeError, RecursionError):
-            changed = datetime.fromtimestamp(path.stat().st_mtime, timezone.utc).isoformat(timespec="microseconds")
+            changed = _changed(path)
             entry = msgspec.json.decode(_read(path), type=Entry)
-        found.append(((entry and entry.started) or changed, changed, path, entry))
+        found.append(((entry and entry.started) or _started_by_name(path) or changed, changed, path, entry))
     return [(path, entry) for *_, path, entry in sorted(found, key=lambda row: row[:3], reverse=True)]
+
+
+def is_named_as_run(path: Path) -> bool:
+    return bool(_ID.fullmatch(path.stem))
+
+
+def field_of_damaged(path: Path, name: str) -> str | None:
+    """A field from the top of a run's file, as JSON, if that much of it is left."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        match = re.search(rf'\n "{name}": (.*),\r?\n', file.read(1 << 12).decode(errors="replace"))
+        return match[1] if match else None
+    return None
+
+
+def _is_of_a_run(path: Path) -> bool:
+    return path.suffix in (".csv", ".md", ".xml") and is_named_as_run(path)
+
+
+def _changed(path: Path) -> str:
+    return datetime.fromtimestamp(path.stat().st_mtime, timezone.utc).isoformat(timespec="microseconds")
+
+
+def _started_by_name(path: Path) -> str | None:
+    """The latest that it can have started. A name gives whole seconds."""
+    if not (match := _ID.fullmatch(path.stem)):
+        return None
+    second = "{}-{}-{}T{}:{}:{}".format(*match.groups())
+    written = [_changed(each) for each in (path, path.with_suffix(".csv")) if is_file(each)]
+    return max(second, min([f"{second}.999999", *written]))
 
 
 def _read(path: Path) -> bytes:

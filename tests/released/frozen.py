@@ -160,9 +160,10 @@ def judged_again(folder, name):
     """A nightly run that was measured and not yet judged gets its verdict from --resume, without measuring."""
     path = folder / name
     run = json.loads(path.read_text())
-    for other in path.parent.glob("*.json"):
+    for other in sorted(path.parent.glob("*.json")):
         if json.loads(other.read_text())["started"] > run["started"]:
-            other.unlink()
+            for file in sorted(path.parent.glob(f"{other.stem}.*")):
+                file.unlink()
     run["night"] |= {"exit_code": None, "attention": [], "baseline": [], "adopted": 0}
     run["results"] = [{**each, "verdict": None} for each in run["results"]]
     path.write_text(json.dumps(run))

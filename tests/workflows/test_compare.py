@@ -81,9 +81,9 @@ def test_the_worst_rows_come_first_in_every_format(tmp_path):
         ([timed(1000)], [timed(1000, 2)], [], ["new", "missing"], 4),
         ([timed(1000)], [result([[9000.0]])], [], ["inconclusive"], 0),
         ([timed(1000)], [result([[9000.0] * 500])], [], ["inconclusive"], 0),
-        ([timed(1e-300)], [timed(1e300)], [], ["inconclusive"], 0),
-        ([timed(0)], [timed(1000)], [], ["inconclusive"], 0),
-        ([timed(1000)], [result([])], [], ["inconclusive"], 0),
+        ([timed(1e-300)], [timed(1e300)], [], ["incomparable"], 4),
+        ([timed(0)], [timed(1000)], ["--force"], ["incomparable"], 4),
+        ([timed(1000)], [result([])], [], ["incomparable"], 4),
         ([timed(1000)], [timed(1500, method=Method(cache="warm"))], [], ["incomparable"], 4),
         ([timed(1000)], [timed(1500, op_hash="other")], [], ["incomparable"], 4),
         ([timed(1000)], [timed(1500, op_hash="other")], ["--force"], ["slower"], 3),
@@ -91,6 +91,24 @@ def test_the_worst_rows_come_first_in_every_format(tmp_path):
 )
 def test_verdicts_and_exit_codes(tmp_path, a, b, flags, expected, code):
     assert verdicts(compare(tmp_path, a, b, *flags, code=code)) == expected
+
+
+@pytest.mark.parametrize(("damaged", "said"), [(timed(0), "the time 0.0"), (result([]), "the time null")])
+def test_a_stored_time_that_cannot_be_is_named(tmp_path, damaged, said):
+    (row,) = compare(tmp_path, [damaged], [timed(1000)], code=4)["rows"]
+    assert row["notes"] == [f"the run a is damaged: it has {said} for this row"]
+
+
+@pytest.mark.parametrize("names", [[], ["main"], ["main", "latest"], ["main", "change"]])
+def test_the_run_before_a_damaged_one_is_not_judged_in_its_place(tmp_path, names):
+    ids = [f"20260101-0{hour}0000-abcdef" for hour in range(3)]
+    tagged = zip((1000, 1000, 2000), ids, ("main", "change", "change"), strict=True)
+    save(tmp_path, *(run([timed(time_us)], name, tag=tag) for time_us, name, tag in tagged))
+    kbench(tmp_path, "compare", *names, code=3)
+    last = tmp_path / f"results/{ids[2]}.json"
+    last.write_bytes(last.read_bytes()[:300])
+    assert f"{last.name} is damaged" in kbench(tmp_path, "compare", *names, code=4).stderr
+    kbench(tmp_path, "compare", "main", ids[1], code=0)
 
 
 def test_another_gpu_model_is_incomparable_and_another_driver_is_shown(tmp_path):

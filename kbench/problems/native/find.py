@@ -69,6 +69,7 @@ def native_op(name: str, path: Path) -> Op:
         baseline=declared.baseline,
         params=params,
         benchmark=benchmark or [make_case(params, {})],
+        lists_cases=bool(benchmark),
         test=test,
         cpu=cpu,
     )

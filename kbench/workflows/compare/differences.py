@@ -1,8 +1,12 @@
 """What differs between two sides, apart from their times."""
 
+import json
+
 from kbench.records.labels import commit_text
 from kbench.records.profile import Launch, time_by_name
-from kbench.records.schema import FORWARD, KINDS, Environment, Result, Run, Telemetry
+from kbench.records.results import NOT_LOADED, SHARED_CODE
+from kbench.records.schema import FORWARD, KINDS, TIMED_KINDS, Environment, Result, Run, Telemetry
+from kbench.stats.intervals import process_times
 from kbench.timing.methods import find_method, method_text
 from kbench.units import shape_text, size_text, time_text
 
@@ -52,7 +56,21 @@ def obstacles(a: Run, b: Run, old: Result | None, new: Result | None) -> list[st
         found.append(f"method ({method_text(old.method, old.mode)}) -> ({method_text(new.method, new.mode)})")
     if old and new and old.op_hash and new.op_hash and old.op_hash != new.op_hash:
         found.append(f"the definition of {old.op} changed")
+    findings = (finding for result in (old, new) if result for finding in result.findings)
+    found += [finding.message for finding in findings if finding.code in (SHARED_CODE, NOT_LOADED)]
     return list(dict.fromkeys(found))
+
+
+def damaged_times(a: Run, b: Run, old: Result | None, new: Result | None) -> list[str]:
+    return [*_damaged_time(a, old), *_damaged_time(b, new)]
+
+
+def _damaged_time(run: Run, result: Result | None) -> list[str]:
+    timed = result and result.status == "pass" and result.role == "benchmark" and run.kind in TIMED_KINDS
+    if not (result and timed) or process_times(result):
+        return []
+    what = "no possible samples" if result.time_us else f"the time {json.dumps(result.time_us)}"
+    return [f"the run {run.id} is damaged: it has {what} for this row"]
 
 
 def _unknown(run: Run, result: Result | None) -> list[str]:
@@ -68,7 +86,7 @@ def _unknown(run: Run, result: Result | None) -> list[str]:
 def other_differences(old: Result, new: Result, environment: list[str]) -> list[str]:
     found = ["the impl's source changed"] if old.impl_hash != new.impl_hash else []
     if not found and None not in (old.imports_hash, new.imports_hash) and old.imports_hash != new.imports_hash:
-        found.append("a module that it imports from this folder changed")
+        found.append("a module that it imports from this repository changed")
     if old.kernels is not None and new.kernels is not None:
         found += _kernel_differences(old.kernels, new.kernels)
     if old.telemetry and new.telemetry:

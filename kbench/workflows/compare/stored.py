@@ -10,7 +10,7 @@ from kbench.errors import NoAnswer, UserError, unknown
 from kbench.records import store
 from kbench.records.comparison import Comparison
 from kbench.records.labels import out_flag
-from kbench.records.lookup import newest_first, open_run
+from kbench.records.lookup import newest_first, open_run, require_no_newer_damaged
 from kbench.records.results import narrowed
 from kbench.records.schema import TIMED_KINDS, Run
 from kbench.selection.stored_rows import RowFilter
@@ -37,12 +37,17 @@ class CompareConfig:
 
 def compare_named_runs(config: CompareConfig, warn: Notice) -> Comparison:
     rows = config.rows
-    runs = [timed_run(name, config.out, warn) for name in (config.a, config.b) if name is not None]
+    given = [name for name in (config.a, config.b) if name is not None]
+    runs = [timed_run(name, config.out, warn) for name in given]
+    for name, run in zip(given, runs, strict=True):
+        require_no_newer_damaged(run, name, config.out)
     if len(runs) == 1 and runs[0].duels:
         runs[0].duels = [pair for pair in runs[0].duels if rows.admits(pair.op, pair.name)]
         return live_comparison(runs[0], config.criteria, config.out)
     if len(runs) < 2:
-        runs = _with_partner(runs[0], config, warn) if runs else _last_two(config, warn)
+        named, runs = runs, _with_partner(runs[0], config, warn) if runs else _last_two(config, warn)
+        for run in (run for run in runs if run not in named):
+            require_no_newer_damaged(run, None, config.out)
     if not runs:
         raise NoAnswer(
             f"{config.out} holds no two runs with the same rows, device and method. Name A and B to see why."

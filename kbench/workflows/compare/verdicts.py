@@ -15,6 +15,7 @@ from kbench.stats.noise import Noise, noise_of
 from kbench.text import counted, first_line
 from kbench.workflows.compare.differences import (
     commit_difference,
+    damaged_times,
     environment_differences,
     memory_difference,
     obstacles,
@@ -73,7 +74,7 @@ def _compare(a: Run, b: Run, criteria: Criteria, drift: Drift | None, labels: tu
     for each in shown:
         found = obstacles(a, b, each.a, each.b)
         all_obstacles.update(dict.fromkeys(found))
-        row = by_status(each, [] if forced else found, criteria)
+        row = by_status(each, ([] if forced else found) + damaged_times(a, b, each.a, each.b), criteria)
         rows.append(row)
         if evidence := _add_times(row, each, noise, live=drift is None):
             timed.append((row, evidence, row_drift(drift, each.a, each.b) if drift and each.a and each.b else 0.0))

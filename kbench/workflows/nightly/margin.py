@@ -22,6 +22,8 @@ MAX_REMEASURED = 4 * REMEASURE_PROCESSES
 
 # The most that the runs which agree with a baseline may lie from it.
 _AGREEMENT = 0.1
+# However its samples scatter, a row that new processes find this much slower has not passed.
+_MOST_NOISE = math.log(4)
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def assess(now: Point, base: Point, past: Sequence[Point], threshold: float, edi
         return math.hypot(needed.processes * process * math.sqrt(1 / processes + 1 / known), between)
 
     def margin(needed: _Deviations, processes: int) -> float:
-        return max(least, shift + reach(needed, processes) + max(0, load))
+        return max(least, shift + min(reach(needed, processes), _MOST_NOISE) + max(0, load))
 
     needed = _TWICE if last.verdict in ("inconclusive", "slower") else _ONCE
     if edited(now, last):

@@ -27,10 +27,18 @@ from kbench.system.paths import shown
 from kbench.text import counted, encodable
 from kbench.timing.methods import method_flags
 from kbench.workflows.dispatch import resume_run, start_run
-from kbench.workflows.nightly.delivery import Delivery, NightlyOutcome, is_news, notify, write_summaries
+from kbench.workflows.nightly.delivery import (
+    Delivery,
+    NightlyOutcome,
+    deliver,
+    deliver_failure,
+    is_news,
+    withdraw_verdict,
+)
+from kbench.workflows.nightly.preconditions import require_baseline, require_case_lists, require_gpu_as_before
 from kbench.workflows.nightly.remeasure import measure_and_confirm, rows_to_remeasure
 from kbench.workflows.nightly.rules import nightly_rules
-from kbench.workflows.nightly.stored import last_judged, last_was_on_gpu, prune
+from kbench.workflows.nightly.stored import last_judged, prune
 from kbench.workflows.nightly.verdicts import conclude
 
 _STEPS = Steps(measure=measure_and_confirm)
@@ -45,6 +53,7 @@ class NightlyConfig:
     threshold_pct: float | None = None
     budget_s: float | None = None
     keep: int | None = None
+    needs_baseline: bool = False
     delivery: Delivery = field(default_factory=Delivery)
 
 
@@ -57,14 +66,12 @@ def run_nightly(config: NightlyConfig, progress: Progress) -> NightlyOutcome:
     nightly = Nightly(suite=_suite_name(query, config.run.method))
 
     def begin(run: Run) -> None:
-        # A run that fell back to the CPU would start a baseline there, and be green.
-        expects_gpu = config.run.device in ("auto", "all") and not config.slurm
-        if expects_gpu and not run.environment.on_gpu and last_was_on_gpu(out):
-            raise UserError(
-                f"no GPU was found, and the last nightly run in {out} had one. "
-                "See `kbench doctor`, or give --device cpu."
-            )
-        run.night = nightly
+        run.night, entries = nightly, store.entries(out)
+        if config.run.device in ("auto", "all") and not config.slurm:
+            require_gpu_as_before(run, entries, out)
+        if config.needs_baseline:
+            require_baseline(run, entries, out)
+        require_case_lists(run, entries, query.targets[0])
 
     def measure() -> None:
         # A suite that no longer loads is a verdict too, and someone has to hear of it.
@@ -91,53 +98,47 @@ def resume_nightly(run: Run, path: Path, config: NightlyConfig, progress: Progre
     return _measure_and_deliver(run.night, measure, replace(config, run=replace(config.run, out=path.parent)), progress)
 
 
+def not_run(
+    suite: str, command: list[str], error: UserError | NoAnswer, delivery: Delivery, progress: Progress
+) -> NightlyOutcome:
+    """For a run that can save nothing. Nothing then says that this was reported, so it is reported every time."""
+    return deliver_failure(NightlyOutcome(_not_started(suite, command)), error, delivery, progress)
+
+
 def _measure_and_deliver(
     nightly: Nightly, measure: Callable[[], None], config: NightlyConfig, progress: Progress
 ) -> NightlyOutcome:
     out, delivery = config.run.out, config.delivery
+    outcome = NightlyOutcome(_not_started(nightly.suite, config.run.command))
+    withdraw_verdict(outcome.run, delivery)
     # A run that is resumed has had a verdict of its own.
     before = msgspec.structs.replace(nightly) if nightly.exit_code is not None else None
     try:
         store.check_writable(out)
-    except UserError as error:
-        return _cannot_save(NightlyOutcome(_not_started(nightly, config), error=error), delivery, progress)
-    with _only_one_in(out):
-        ending = _attempt(measure, progress)
-        run, entries = progress.run or _not_started(nightly, config), store.entries(out)
-        outcome = _judged(run, ending, entries, progress)
-        assert run.night
-        before = before or last_judged(entries, run)
-        run.night.unreported = bool(delivery.notify and is_news(run.night, before)) or bool(
-            before and before.unreported
-        )
-        # A mistyped name leaves no file behind.
-        outcome.path = progress.path or (store.run_path(out, run) if before or delivery.notify else None)
-        try:
-            write_summaries(outcome, delivery, progress)
-        finally:
-            # A full disk is news too.
-            if delivery.notify and run.night.unreported and not isinstance(ending, Stopped):
-                notify(outcome, delivery.notify, progress.warn)
-        if run.night.keep and run.complete and (removed := prune(store.entries(out), run, run.night.keep)):
-            progress.notice(f"Removed {counted(removed, 'old nightly run')}.")
+        with _only_one_in(out):
+            ending = _attempt(measure, progress)
+            run, entries = progress.run or outcome.run, store.entries(out)
+            outcome = _judged(run, ending, entries, progress)
+            assert run.night
+            before = before or last_judged(entries, run)
+            news = bool(delivery.notify and is_news(run.night, before))
+            run.night.unreported = news or bool(before and before.unreported)
+            # A mistyped name leaves no file behind.
+            outcome.path = progress.path or (store.run_path(out, run) if before or delivery.notify else None)
+            deliver(outcome, delivery, progress)
+            if run.night.keep and run.complete and (removed := prune(store.entries(out), run, run.night.keep)):
+                progress.notice(f"Removed {counted(removed, 'old nightly run')}.")
+    except (UserError, NoAnswer) as error:
+        return deliver_failure(outcome, error, delivery, progress)
+    except OSError as error:
+        return deliver_failure(outcome, UserError(os_error_text(error)), delivery, progress)
     return outcome
 
 
-def _not_started(nightly: Nightly, config: NightlyConfig) -> Run:
-    run = new_run(RunConfig(kind="nightly", command=config.run.command), Environment(), [])
-    run.night = Nightly(suite=nightly.suite)
+def _not_started(suite: str, command: list[str]) -> Run:
+    run = new_run(RunConfig(kind="nightly", command=command), Environment(), [])
+    run.night = Nightly(suite=suite)
     return run
-
-
-def _cannot_save(outcome: NightlyOutcome, delivery: Delivery, progress: Progress) -> NightlyOutcome:
-    """Nothing can be saved to say that this was reported already, so it is reported every time."""
-    assert outcome.run.night
-    outcome.run.night.exit_code, outcome.run.night.problem = 2, encodable(str(outcome.error))
-    if delivery.notify:
-        notify(outcome, delivery.notify, progress.warn)
-    with contextlib.suppress(UserError):
-        write_summaries(outcome, delivery, progress)
-    return outcome
 
 
 def _attempt(measure: Callable[[], None], progress: Progress) -> BaseException | None:
@@ -180,8 +181,13 @@ def _suite_name(query: Query, method: Method) -> str:
 @contextlib.contextmanager
 def _only_one_in(folder: Path) -> Iterator[None]:
     """The kernel drops the lock when this process ends, however it ends."""
-    descriptor = os.open(folder / ".night.lock", os.O_RDWR | os.O_CREAT, 0o666)
+    path = folder / ".night.lock"
+    # NFS locks only a file that is open for writing. Elsewhere reading is enough, which another user's file allows.
+    flags = (os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY) if path.exists() else os.O_RDWR | os.O_CREAT
+    descriptor = os.open(path, flags)
     try:
+        with contextlib.suppress(OSError):
+            os.fchmod(descriptor, 0o666)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -68,8 +68,3 @@ def prune(entries: Entries, run: Run, keep: int) -> int:
 
 def _needed(entry: Entry, pinned: set[str]) -> bool:
     return makes_baseline(entry) or entry.id in pinned or entry.tag is not None
-
-
-def last_was_on_gpu(out: Path) -> bool:
-    kinds = (entry.environment.device_type for _, entry in store.entries(out) if entry and entry.night)
-    return next(filter(None, kinds), None) == "cuda"

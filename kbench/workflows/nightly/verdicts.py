@@ -15,6 +15,7 @@ from kbench.text import Notice, counted
 from kbench.units import time_text
 from kbench.workflows.compare.differences import (
     commit_difference,
+    damaged_times,
     environment_differences,
     obstacles,
     other_differences,
@@ -72,7 +73,8 @@ def judge_nightly(run: Run, past: Past) -> Judgement:
 
     rows, verdicts, to_remeasure = [], [], []
     for each in shown:
-        row = by_status(each, obstacles(base, run, each.a, each.b), Criteria(strict=run.settings.strict))
+        hindering = obstacles(base, run, each.a, each.b) + damaged_times(base, run, each.a, each.b)
+        row = by_status(each, hindering, Criteria(strict=run.settings.strict))
         rows.append(row)
         if each.b is None and not run.complete:
             row.verdict, row.fails, row.notes = "inconclusive", False, ["the run ended before its turn"]

@@ -12,6 +12,7 @@ from kbench.engine.process import Worker
 from kbench.records.failure import Rejected
 from kbench.records.profile import Counters
 from kbench.records.schema import Case
+from kbench.system.outputs import make_folder
 from kbench.text import first_line
 from kbench.worker.protocol import CallUnderNcu, Done, Load, Loaded
 from kbench.workflows.profile.counters import parse_counters
@@ -56,7 +57,7 @@ def read_counters(load: Load, case: Case, log: Log, timeout_s: float, report: Pa
         if not counters:
             raise NoCounters(complaint(table.stdout + table.stderr) or "ncu saw no kernel in the call")
         _read(program, made, "--launch-skip", "1", "--export", str(trimmed))
-        report.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(report.parent)
         shutil.move(trimmed if trimmed.exists() else made, report)
     return counters
 

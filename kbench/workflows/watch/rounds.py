@@ -21,6 +21,7 @@ from kbench.problems.sources import sources
 from kbench.records import store
 from kbench.records.results import JobKey, job_key
 from kbench.records.schema import Result, Run
+from kbench.system.outputs import make_folder
 from kbench.worker.protocol import Prepare
 from kbench.workflows.watch.files import WatchedFiles
 from kbench.workflows.watch.idle_workers import IdleWorkers, can_use_idle_workers
@@ -177,7 +178,7 @@ def _keep_copy(texts: dict[Path, bytes], origin: Path, folder: Path) -> Path:
     try:
         for path, text in texts.items():
             copy = folder / path.relative_to(origin)
-            copy.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(copy.parent)
             copy.write_bytes(text)
     except OSError as error:
         raise UserError(f"cannot keep a copy of this version in {folder}: {error.strerror}") from None
