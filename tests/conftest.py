@@ -33,6 +33,9 @@ def pytest_collection_modifyitems(items):
     # Each core has a pytest process already, and none of what is imported by now is garbage.
     torch.set_num_threads(1)
     gc.freeze()
+    # A CUDA build of torch refuses CUDA in any fork of a process that has asked whether there is a GPU.
+    for item in (item for item in items if item.get_closest_marker("starts_cuda")):
+        item.add_marker(pytest.mark.real if torch.version.cuda else pytest.mark.isolated)
     if not torch.cuda.is_available():
         for item in items:
             if item.get_closest_marker("gpu"):

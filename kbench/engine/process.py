@@ -136,7 +136,8 @@ class Worker:
 
     def _last_output(self) -> list[str]:
         """The last lines that the worker printed, and the top of the stack that faulthandler dumped."""
-        text = self._drain.tail.decode(errors="replace")
+        # From Python 3.14 on, a stack of C frames follows.
+        text = self._drain.tail.decode(errors="replace").partition("Current thread's C stack trace")[0]
         start = re.search(r"Fatal Python error|(?:Current thread|Thread) 0x[0-9a-f]+ .*\(most recent call first", text)
         printed, dump = (text[: start.start()], text[start.start() :]) if start else (text, "")
         frames = re.findall(r'^(.*File "(.*)".*)$', dump.rpartition("most recent call first")[2], re.MULTILINE)

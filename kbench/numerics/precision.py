@@ -1,6 +1,7 @@
 """torch's TF32 switches. There are an older and a newer set, and reading the older raises where they disagree."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,6 +18,12 @@ _NEWER = (
 )
 
 Precision = tuple[str | None, bool | None, tuple[str, ...]]
+
+# torch 2.9 warns once about the older of its two sets of flags. That would land in every impl's log.
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    with contextlib.suppress(RuntimeError):
+        torch.get_float32_matmul_precision()
 
 
 def read_precision() -> Precision:

@@ -167,7 +167,7 @@ def test_the_api_imports_torch_only_when_it_is_used():
     subprocess.run([sys.executable, "-c", script], env=environment(), check=True)
 
 
-@pytest.mark.isolated
+@pytest.mark.starts_cuda
 def test_without_a_gpu_an_undeclared_cuda_impl_is_skipped(tmp_path):
     sum_impl(tmp_path / "k.py", "kbench.load_kernel('k.cu', 'k')", "import kbench")
     (result,) = run_json(tmp_path, "test", "vectorsum", "--impl=k.py", "--case=size=8", "--device=cpu")["results"]

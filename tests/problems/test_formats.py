@@ -98,7 +98,7 @@ def test_a_gpu_mode_problem_is_compared_and_profiled(tmp_path):
     assert "aten::linear" in kbench(tmp_path, "profile", "set/layer/a.py", *flags, code=0).stdout
 
 
-@pytest.mark.isolated
+@pytest.mark.starts_cuda
 def test_a_gpu_mode_problem_is_skipped_without_its_gpu(tmp_path):
     gpu_mode_problem(tmp_path, "cuda")
     (result,) = run_json(tmp_path, "test", "set/layer", "--case=rows=64", "--device=cpu", code=4)["results"]

@@ -85,7 +85,7 @@ def _parameter(parameter):
     kind = parameter.type_descriptor.annotation
     kind = typing.get_args(kind)[0] if typing.get_origin(kind) is list else kind
     choices = list(typing.get_args(kind)) if typing.get_origin(kind) is typing.Literal else None
-    choices = [each.value for each in kind] if isinstance(kind, enum.EnumType) else choices
+    choices = [each.value for each in kind] if isinstance(kind, enum.EnumMeta) else choices
     default = parameter.default.value if isinstance(parameter.default, enum.Enum) else parameter.default
     found = {
         "takes": "nothing" if getattr(parameter, "is_flag", False) else {int: "int", float: "float"}.get(kind, "text"),

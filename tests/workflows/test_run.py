@@ -147,7 +147,7 @@ def test_strict_fails_on_a_correctness_warning_and_a_run_with_nothing_measured_e
     assert "nothing was measured" in kbench(tmp_path, "run", "vectorsum", "--impl=one_pass", *CPU, code=4).stdout
 
 
-@pytest.mark.isolated
+@pytest.mark.starts_cuda
 def test_impls_are_skipped_where_they_cannot_run_whether_or_not_they_say_so(tmp_path):
     sum_impl(tmp_path / "declared.py", top='NEEDS = "sm_90"\nimport only_on_hopper')
     sum_impl(tmp_path / "at_import.py", top="torch.zeros(1, device='cuda')")
