@@ -1,4 +1,5 @@
 import gc
+import os
 import subprocess
 
 import harness
@@ -27,6 +28,11 @@ def fake_nvml(tmp_path_factory):
         ["cc", "-shared", "-fPIC", ROOT / "tests/data/fake_nvml.c", "-o", folder / "libnvidia-ml.so.1"], check=True
     )
     return {"LD_LIBRARY_PATH": str(folder)}
+
+
+def pytest_xdist_auto_num_workers():
+    # Tests of time-outs and signals mostly wait, which leaves room for one more.
+    return len(os.sched_getaffinity(0)) + 1
 
 
 def pytest_collection_modifyitems(items):

@@ -5,7 +5,7 @@ All variances are of the logarithm of a time, so 0.01 stands for about 1%.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -53,11 +53,14 @@ class Evidence:
     round_share: float = 1.0
 
 
+def has_times(result: Result) -> bool:
+    return any(_possible_samples(result))
+
+
 def process_times(result: Result) -> ProcessTimes | None:
-    groups = [group for group in _by_process(result) if group and _LEAST_US < min(group) <= max(group) < _MOST_US]
-    if not groups or not result.time_us or result.time_us < 0:
+    figures = [trimmed_mean(group) for group in _possible_samples(result)]
+    if not figures:
         return None
-    figures = [trimmed_mean(group) for group in groups]
     sampling = sum((standard_error / mean) ** 2 for mean, standard_error in figures) / len(figures)
     return ProcessTimes([math.log(mean) for mean, _ in figures], sampling)
 
@@ -108,6 +111,12 @@ def clear_rows(table: Sequence[tuple[Evidence, float]], rows: int) -> set[int]:
             break
         clear |= found
     return clear
+
+
+def _possible_samples(result: Result) -> Iterator[list[float]]:
+    """The samples of each process, unless a clock could not have given them."""
+    groups = _by_process(result) if result.time_us and result.time_us > 0 else []
+    return (group for group in groups if group and _LEAST_US < min(group) <= max(group) < _MOST_US)
 
 
 def _by_process(result: Result) -> list[list[float]]:

@@ -6,7 +6,7 @@ from kbench.records.labels import commit_text
 from kbench.records.profile import Launch, time_by_name
 from kbench.records.results import NOT_LOADED, SHARED_CODE
 from kbench.records.schema import FORWARD, KINDS, TIMED_KINDS, Environment, Result, Run, Telemetry
-from kbench.stats.intervals import process_times
+from kbench.stats.intervals import has_times
 from kbench.timing.methods import find_method, method_text
 from kbench.units import shape_text, size_text, time_text
 
@@ -67,7 +67,7 @@ def damaged_times(a: Run, b: Run, old: Result | None, new: Result | None) -> lis
 
 def _damaged_time(run: Run, result: Result | None) -> list[str]:
     timed = result and result.status == "pass" and result.role == "benchmark" and run.kind in TIMED_KINDS
-    if not (result and timed) or process_times(result):
+    if not (result and timed) or has_times(result):
         return []
     what = "no possible samples" if result.time_us else f"the time {json.dumps(result.time_us)}"
     return [f"the run {run.id} is damaged: it has {what} for this row"]
