@@ -151,4 +151,5 @@ def _no_difference(row: Row) -> str:
         return "Measured side by side, the two ends are the same. So the step did not come from these commits."
     if row.verdict == "inconclusive":
         return "Measured side by side, the two ends do not clearly differ. Try a larger --budget."
-    return f"The two ends cannot be timed against each other: {'; '.join([row.verdict, *row.notes[:1]])}."
+    cause = "; ".join([row.verdict, *row.notes[:1]]).removesuffix(".")
+    return f"The two ends cannot be timed against each other: {cause}."
