@@ -11,6 +11,7 @@ from kbench.problems.stress_kinds import STRESS_KINDS
 from kbench.worker.stress.check import KINDS
 
 RELU = ("x", "torch.rand(16, 64)", "x.relu()")
+FP8_NORM = "square = x.float().square().mean(1, True)\nreturn (x.float() / {}).to(torch.float8_e4m3fn)"
 NORM = "x * (x.square().mean(-1, keepdim=True) + {}).rsqrt()"
 WEIGHTED = ("x, w", "torch.randn(16, 64), torch.ones(64)", "x * w")
 
@@ -36,6 +37,13 @@ FAULTS = {
         "F.rms_norm(x, [64], eps=1e-6)",
         NORM.format(1e-8),
         "x scaled down",
+        "values",
+    ),
+    "epsilon in fp8": (
+        ("x", "torch.rand(16, 64).to(torch.float8_e4m3fn)", FP8_NORM.format("(square + 1e-6).sqrt()")),
+        FP8_NORM.format("(square + 1e-6).rsqrt().reciprocal()"),
+        FP8_NORM.format("(square.sqrt() + 1e-6)"),
+        "x scaled down to its smallest values",
         "values",
     ),
     "a row of zeros": (

@@ -20,6 +20,7 @@ _OUTLIER = 110
 _OUTLIER_STEPS = 32
 # A variance of this size squared is well below the usual epsilons.
 _TINY = 2.0**-10
+_SUBNORMAL_STEPS = 2
 _ROW_EXPONENTS = (0, -6, 6, -3, 3)
 _VANISHED = 2.0**-20
 _VANISHED_SHARE = 0.75
@@ -41,6 +42,12 @@ def scales(usual: Usual) -> Iterator[StressInput]:
         label: functools.partial(_shrunk, dtype=each.dtype) for label, each in tensors.items()
     }
     yield together_or_alone("scaled down", tiny)
+    # The normal values of fp8 are all too large for an epsilon to matter.
+    coarse = {label: each.dtype for label, each in tensors.items() if torch.finfo(each.dtype).smallest_normal > _TINY}
+    subnormal: dict[str, Transform] = {
+        label: functools.partial(_subnormal, dtype=dtype) for label, dtype in coarse.items()
+    }
+    yield together_or_alone("scaled down to its smallest values", subnormal)
     outliers: dict[str, Transform] = {
         label: functools.partial(_outliers, dtype=each.dtype) for label, each in list(tensors.items())[:1]
     }
@@ -72,6 +79,11 @@ def _after_centring(transform: Transform) -> Transform:
 def _shrunk(values: Tensor, dtype: torch.dtype) -> Tensor:
     most = max(_TINY, 2 * torch.finfo(dtype).smallest_normal)
     return values.mul_(_power_of_two(min(most / _largest(values), 1 / _LEAST_FACTOR)))
+
+
+def _subnormal(values: Tensor, dtype: torch.dtype) -> Tensor:
+    kind = torch.finfo(dtype)
+    return values.mul_(_power_of_two(_SUBNORMAL_STEPS * kind.smallest_normal * kind.eps / _largest(values)))
 
 
 def _mixed(values: Tensor) -> Tensor:
