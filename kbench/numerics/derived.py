@@ -12,6 +12,7 @@ from kbench.numerics import hints, nested, tolerance
 from kbench.numerics.bias import bias
 from kbench.numerics.compare import as_real
 from kbench.numerics.dtypes import ReferenceCall
+from kbench.numerics.intermediates import intermediate_roundoff
 from kbench.numerics.outcome import CheckResult, Fill, Outcome
 from kbench.numerics.reference import Reference, about, outputs
 from kbench.numerics.scale import sample
@@ -76,7 +77,7 @@ class DerivedAnswer:
         # Kernels for fp8 mostly come to it through bf16.
         if any(part.error and part.expected.dtype.itemsize == 1 for part in self.parts):
             step = tolerance.BF16_ROUNDOFF
-        return min(self.factor * max(step, self.call.intermediate_roundoff(), 2.0**-50), 2.0**-5)
+        return min(self.factor * max(step, intermediate_roundoff(self.call), 2.0**-50), 2.0**-5)
 
 
 def derived_answer(

@@ -1,4 +1,4 @@
-"""Run a reference in float64 or in its inputs' own dtypes, and see in which precision it computes."""
+"""Run a reference in float64 or in its inputs' own dtypes."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,6 @@ from torch.overrides import TorchFunctionMode
 from kbench.numerics import nested
 from kbench.numerics.outcome import Outcome
 
-_HALVES = (torch.float16, torch.bfloat16)
 _CASTS = (Tensor.to, Tensor.type, Tensor.type_as, Tensor.char, Tensor.byte, Tensor.short, Tensor.int, Tensor.long)
 
 
@@ -36,13 +35,6 @@ class ReferenceCall:
 
     def own_inputs(self) -> Any:
         return nested.mapped(nested.copied(self.inputs, self.moves), computable)
-
-    def intermediate_roundoff(self) -> float:
-        """That of half precision, if the reference rounds a value to it and then computes on. Otherwise 0."""
-        inputs = self.own_inputs()
-        with _HalfIntermediates(nested.tensors(inputs)) as seen:
-            self.run(inputs)
-        return float(seen.roundoff)
 
 
 def widest(tensor: Tensor, moves: nested.Moves | None = None) -> Tensor:
@@ -77,23 +69,6 @@ class _Widened(TorchFunctionMode):
 
         named = {name: widened(value) for name, value in (kwargs or {}).items()}
         return (Tensor.double if func is Tensor.float else func)(*map(widened, args), **named)
-
-
-class _HalfIntermediates(TorchFunctionMode):
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
-        super().__init__()
-        self._given, self.roundoff = set(map(nested.storage_id, inputs)), 0.0
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        made = set(map(nested.storage_id, nested.tensors(result)))
-        for each in nested.tensors(args):
-            # A view of a value, or its shape, is no computation with it.
-            if each.dtype in _HALVES and made and nested.storage_id(each) not in self._given | made:
-                self.roundoff = max(self.roundoff, torch.finfo(each.dtype).eps / 2)
-        return result
 
 
 class OverflowingCasts(TorchFunctionMode):

@@ -88,3 +88,17 @@ def test_leaving_out_a_dropout_is_not_nearer(tmp_path, device):
     )
     assert verdicts(rows) == {"k": "wrong", "same": "pass"}
     assert not codes(rows["same"]) - {"weak-op"}
+
+
+def test_a_model_that_computes_in_tf32_allows_a_solution_its_own_tf32_on_stress_inputs(tmp_path):
+    init = "self.w = nn.Parameter(torch.randn(256, 64) / 64)"
+    forward = """
+        def tf32(values):
+            on = values.dtype == torch.float32 and torch.backends.cudnn.allow_tf32
+            return (values.view(torch.int32) + {half} & -8192).view(torch.float32) if on else values
+        return (tf32(x) @ tf32(self.w.detach())){then}.tanh() / 8
+    """
+    model, truncates = ((init, forward.format(half=half, then="")) for half in (4096, 0))
+    solutions = {"truncates": truncates, "clamps": (init, forward.format(half=4096, then=".clamp(-2, 2)"))}
+    rows = model_rows(tmp_path, "torch.rand(64, 256)", model, solutions)
+    assert verdicts(rows) == {"truncates": "pass", "clamps": "fails-stress"}, rows

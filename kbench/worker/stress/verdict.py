@@ -15,6 +15,7 @@ from kbench.devices.errors import is_out_of_memory
 from kbench.numerics import nested
 from kbench.numerics.compare import as_real, errors
 from kbench.numerics.derived import DerivedAnswer
+from kbench.numerics.intermediates import intermediate_roundoff
 from kbench.numerics.outcome import Outcome
 from kbench.numerics.reference import outputs
 from kbench.numerics.scale import magnitudes, sample
@@ -57,7 +58,7 @@ def _against_float64(change: Change, stressed: Answered, usual: Answered, said: 
     floats = [each for each in nested.tensors(answer.call.inputs) if each.is_floating_point()]
     step = max((min(torch.finfo(each.dtype).eps / 2, BF16_ROUNDOFF) for each in floats), default=0.0)
     # A tolerance that is wider by some factor stands for a precision that is lower by as much.
-    step = min(max(step, _LEAST_STEP * factor, answer.call.intermediate_roundoff()), BF16_ROUNDOFF)
+    step = min(max(step, _LEAST_STEP * factor, intermediate_roundoff(answer.call)), BF16_ROUNDOFF)
     answer = replace(answer, leeway=Leeway(step, backward_error=True))
     return answer.judge(outcome if change.finite else _same_non_finite(outcome, answer, change)).problem
 
