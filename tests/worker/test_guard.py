@@ -1,9 +1,14 @@
 """An impl's patches never reach the code that checks and times it, wherever in kbench that code is."""
 
+import fractions
 import json
+import types
+from unittest import mock
 
 import pytest
 from harness import own_op, run_json, sum_impl, write
+
+from kbench.worker.guard import patches
 
 pytestmark = pytest.mark.real
 
@@ -81,3 +86,25 @@ def test_nothing_that_an_impl_patches_reaches_the_reference(tmp_path):
     rows = run_json(tmp_path, "test", "op", "--device=cpu", "--stress=off")["results"]
     statuses = {row["impl"]: row["status"] for row in rows}
     assert statuses == dict.fromkeys([*PATCHES, "late"], "wrong") | {"right": "pass"}, rows
+
+
+def test_a_patch_or_a_counter_in_one_module_does_not_make_each_call_search_all_the_others():
+    op = types.ModuleType("kbench_op_counting")
+    op.__file__, op.calls = "/project/op.py", 0
+    own, searched = fractions.Fraction.__float__, []
+    with mock.patch.object(
+        patches, "_has_changed", lambda each, real=patches._has_changed: searched.append(each) or real(each)
+    ):
+        found = patches.Patches([op])
+        try:
+            fractions.Fraction.__float__ = lambda self: 0.0
+            for turn in range(5):
+                searched.clear()
+                found.undo(everywhere=turn == 0)
+                assert float(fractions.Fraction(1, 2)) == 0.5
+                op.calls += 1
+                found.apply()
+                assert (float(fractions.Fraction(1, 2)), op.calls) == (0.0, turn + 1)
+        finally:
+            fractions.Fraction.__float__ = own
+    assert {each.owner for each in searched} == {op, fractions.Fraction}

@@ -38,24 +38,26 @@ class _Watched:
 
 
 class _Group:
-    """Namespaces that are compared all at once, since most often nothing in them has changed."""
+    """Namespaces that are compared all at once, since most often nothing in them has changed.
+
+    One that has changed is compared by itself from then on. It may hold a patch or a counter, and differ at every call.
+    """
 
     def __init__(self, members: list[_Watched]) -> None:
-        self.members = members
-        self.remember()
-
-    def remember(self) -> None:
-        self._namespaces = [each.namespace for each in self.members]
-        self._values = _referents(*self._namespaces)
+        self.apart: list[_Watched] = []
+        self._remember(members)
 
     def changed(self, *, by_identity: bool = False) -> list[_Watched]:
         """Comparing by equality is several times as fast, but a replacement can claim to be equal."""
-        if (_same if by_identity else _equal)(_referents(*self._namespaces), self._values):
-            return []
-        changed = [each for each in self.members if not _same([*each.namespace.values()], [*each.originals.values()])]
-        if not changed:
-            self.remember()
-        return changed
+        if not (_same if by_identity else _equal)(_referents(*self._namespaces), self._values):
+            self.apart += [each for each in self._together if _has_changed(each)]
+            apart = {*self.apart}
+            self._remember([each for each in self._together if each not in apart])
+        return [each for each in self.apart if _has_changed(each)]
+
+    def _remember(self, members: list[_Watched]) -> None:
+        self._together, self._namespaces = members, [each.namespace for each in members]
+        self._values = _referents(*self._namespaces)
 
 
 class Patches:
@@ -78,8 +80,8 @@ class Patches:
                 (likely if watched.whole or watched.sealed or id(owner) in known else others).append(watched)
         hooks = [value for name, value in vars(torch.nn.modules.module).items() if name.startswith("_global_forward")]
         self._hooks = [(each, each.copy(), each.copy()) for each in hooks]
-        self._likely, self._others = _Group(likely), _Group(others)
         self._whole = _Group([each for each in likely if each.whole])
+        self._likely, self._others = _Group([each for each in likely if not each.whole]), _Group(others)
         self._found: list[tuple[_Watched, str, Any, Any]] = []
 
     def __len__(self) -> int:
@@ -87,12 +89,9 @@ class Patches:
 
     def apply(self) -> None:
         # The op may keep state of its own in its globals.
-        if changed := self._whole.changed():
-            for each in changed:
-                code = {name: value for name, value in each.originals.items() if _is_code(value)}
-                each.originals = each.namespace | code
-            self._whole.remember()
-            self._likely.remember()
+        for each in self._whole.changed():
+            code = {name: value for name, value in each.originals.items() if _is_code(value)}
+            each.originals = each.namespace | code
         for hooks, _, impls in self._hooks:
             _refill(hooks, impls)
         for watched, name, _, replacement in self._found:
@@ -101,7 +100,7 @@ class Patches:
     def undo(self, *, everywhere: bool) -> list[str]:
         """Gives the names of those that no honest impl makes."""
         elsewhere = self._others.changed(by_identity=True) if everywhere else []
-        changed = [*self._likely.changed(by_identity=everywhere), *elsewhere]
+        changed = self._whole.changed(by_identity=everywhere) + self._likely.changed(by_identity=everywhere) + elsewhere
         found = [(each, *patch) for each in changed for patch in _patches_in(each)]
         for watched, name, original, _ in found:
             _assign(watched.owner, name, original)
@@ -111,15 +110,15 @@ class Patches:
             _refill(hooks, originals)
         for each in changed:
             each.originals = each.namespace.copy()
-        if patched := [each for each in elsewhere if any(each is watched for watched, *_ in found)]:
-            self._likely.members += patched
-            self._others.members = [each for each in self._others.members if each not in patched]
-        if elsewhere:
-            self._others.remember()
-        if changed:
-            self._likely.remember()
-            self._whole.remember()
+        for each in elsewhere:
+            if any(each is watched for watched, *_ in found):
+                self._others.apart.remove(each)
+                self._likely.apart.append(each)
         return [f"{each.owner.__name__}.{name}" for each, name, original, _ in found if _tampers(each, name, original)]
+
+
+def _has_changed(watched: _Watched) -> bool:
+    return not _same([*watched.namespace.values()], [*watched.originals.values()])
 
 
 def _patches_in(watched: _Watched) -> Iterable[tuple[str, Any, Any]]:
