@@ -13,6 +13,9 @@ from kbench.numerics.pieces import Piece, pieces
 from kbench.records.schema import Accuracy, Finding
 from kbench.text import counted
 
+# For so few, three copies to the host take less time than launching the two dozen kernels of a comparison.
+_ON_HOST_ELEMENTS = 4096
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -45,6 +48,8 @@ def judge(
     if output.numel() == 0:
         return CheckResult(None, Accuracy(1, 0.0, 0.0, 0.0), tuple(findings))
 
+    if output.numel() <= _ON_HOST_ELEMENTS:
+        output, expected = output.cpu(), _on_host(expected)
     output, expected = as_real(output), _spread_out(expected)
     parts, figures = list(pieces(output.shape)), []
     for piece in parts:
@@ -83,6 +88,11 @@ def off_elements(output: Tensor, expected: Expected) -> Tensor:
 
 def as_real(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _on_host(expected: Expected) -> Expected:
+    tolerance = expected.tolerance.cpu() if isinstance(expected.tolerance, Tensor) else expected.tolerance
+    return Expected(expected.values.cpu(), tolerance, expected.dtype, expected.relative)
 
 
 def _spread_out(expected: Expected) -> Expected:

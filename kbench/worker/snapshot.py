@@ -27,7 +27,7 @@ class Snapshot:
     def still_holds(self) -> bool:
         rows = zip(self.live, self.samples, nested.tensors(self.outcome), strict=True)
         return all(
-            nested.same_bits(sample, _sample(live.detach())) and nested.same_bits(copy, live)
+            (sample is copy or nested.same_bits(sample, _sample(live.detach()))) and nested.same_bits(copy, live)
             for live, sample, copy in rows
         )
 
@@ -47,7 +47,9 @@ def take_snapshot(outcome: Outcome, device: Device) -> Snapshot | None:
             outputs = [each.cpu() for each in outputs]
         # A copy of a large output could trail a late writer all the way. A sample of it is copied at once.
         samples = list(map(_sample, outputs))
-        return Snapshot(nested.replaced(outcome, map(_BASE.clone, outputs)), live, samples)
+        pairs = zip(outputs, samples, strict=True)
+        copies = (sample if _is_small(each) else _BASE.clone(each) for each, sample in pairs)
+        return Snapshot(nested.replaced(outcome, copies), live, samples)
 
 
 def no_snapshot_reason(outcome: Outcome, device: Device) -> str:
@@ -65,8 +67,15 @@ def _is_dense_on(tensor: Tensor, device: Device) -> bool:
     return tensor.device == device.target and tensor.layout == torch.strided
 
 
+def _is_small(output: Tensor) -> bool:
+    return bool(_BASE.numel(output) <= _SAMPLE_ELEMENTS)
+
+
 def _sample(output: Tensor) -> Tensor:
-    flat = _BASE.reshape(output, -1)
-    step = len(flat) // _SAMPLE_ELEMENTS | 1
-    spread_out: Tensor = _BASE.clone(flat[(len(flat) - 1) % step :: step])
-    return spread_out
+    """A small output is its own sample."""
+    if not _is_small(output):
+        flat = _BASE.reshape(output, -1)
+        step = len(flat) // _SAMPLE_ELEMENTS | 1
+        output = flat[(len(flat) - 1) % step :: step]
+    copy: Tensor = _BASE.clone(output)
+    return copy
