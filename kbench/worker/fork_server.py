@@ -1,6 +1,7 @@
 """The fork server. It imports torch once, never touches CUDA, and forks a worker for each request."""
 
 import contextlib
+import functools
 import gc
 import importlib.util
 import os
@@ -44,6 +45,8 @@ def main() -> None:
                 pid = fork_worker(control, *descriptors)
                 workers.add(pid)
                 control.sendall(NUMBER.pack(pid))
+                # The first worker only looks for the device, which takes as long as this.
+                _preload_triton()
     _shut_down(workers)
 
 
@@ -66,12 +69,6 @@ def _preload() -> None:
         require_supported_torch(torch.__version__)
     except UserError as error:
         sys.exit(str(error))
-    # Triton hashes its own 200 MB library before a process's first launch. Done here, it is done once.
-    with contextlib.suppress(Exception):
-        if torch.version.cuda:
-            from triton.runtime.cache import triton_key
-
-            triton_key()
     import kbench.worker.serve  # noqa: F401
 
     for each in FORMATS:
@@ -80,6 +77,17 @@ def _preload() -> None:
     # Without this a worker's first collection would walk, and so copy, every page that holds torch's objects.
     gc.freeze()
     gc.enable()
+
+
+@functools.cache
+def _preload_triton() -> None:
+    """Triton hashes its own 200 MB library before a process's first launch. Done here, it is done once."""
+    with contextlib.suppress(Exception):
+        if sys.modules["torch"].version.cuda:
+            from triton.runtime.cache import triton_key
+
+            triton_key()
+    gc.freeze()
 
 
 def fork_worker(control: socket.socket, channel: int, log: int, watchdog: int) -> int:
