@@ -45,7 +45,7 @@ def main() -> None:
                 pid = fork_worker(control, *descriptors)
                 workers.add(pid)
                 control.sendall(NUMBER.pack(pid))
-                # The first worker only looks for the device, which takes as long as this.
+                # The first worker only looks for the device, so it need not wait for this.
                 _preload_triton()
     _shut_down(workers)
 
