@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from unittest import mock
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from kbench.devices.choose import DeviceKind
 from kbench.devices.cpu import describe_cpu
@@ -27,6 +29,29 @@ class Script:
     # What the devices were asked, in order. A test may add entries of its own.
     events: list[str] = field(default_factory=list)
     blocks_us: list[float] = field(default_factory=list)
+
+
+class _Recording(TorchDispatchMode):
+    """As in a CUDA graph, a replay repeats the operators on the same memory, and nothing that Python did."""
+
+    def __init__(self):
+        super().__init__()
+        self.steps = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func is torch.ops.aten._local_scalar_dense.default:
+            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+        result = func(*args, **(kwargs or {}))
+        if not func.is_view and "empty" not in func.__name__:
+            self.steps.append((func, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        with torch.no_grad():
+            for func, args, kwargs, result in self.steps:
+                for old, new in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
+                    if isinstance(old, torch.Tensor) and old is not new:
+                        old.copy_(new)
 
 
 class FakeDevice:
@@ -68,6 +93,16 @@ class FakeDevice:
         elapsed_us = (script.cold_us if self._cold else script.warm_us) + 1e6 * sum(slept) + idle_us
         self._cold = False
         return returned, Timing(host_us, not idle_us, lambda: elapsed_us)
+
+    @contextlib.contextmanager
+    def graph_capture(self):
+        def capture(work):
+            self.script.events.append("capture")
+            with _Recording() as recording:
+                work()
+            return recording.replay
+
+        yield capture
 
     def harness_memory(self):
         return contextlib.nullcontext()

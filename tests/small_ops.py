@@ -17,14 +17,18 @@ def body(text, depth=1):
     return textwrap.indent(text if "return" in text else f"return {text}", "    " * depth) + "\n"
 
 
-def op_rows(folder, names, generate, reference, impls, *flags, device="cpu", extra="", cases="", command="test"):
+def write_op(folder, names, generate, reference, impls, *, extra="", cases="", top=""):
     """An impl whose body is None has the reference's own lines."""
     source = f"{HEAD}def generate():\n{body(generate)}def reference({names}):\n{body(reference)}"
     write(folder / "suites/op/op.py", source + textwrap.dedent(extra))
     write(folder / "suites/op/cases.toml", cases or "schema = 1")
     for name, text in impls.items():
-        source = f"{HEAD}kept = {{}}\ndef custom_kernel(data):\n    {names}, *out = data\n{body(text or reference)}"
-        write(folder / f"impls/op/{name}.py", source)
+        source = f"{HEAD}kept = {{}}\n{textwrap.dedent(top)}\ndef custom_kernel(data):\n    {names}, *out = data\n"
+        write(folder / f"impls/op/{name}.py", source + body(text or reference))
+
+
+def op_rows(folder, names, generate, reference, impls, *flags, device="cpu", command="test", **files):
+    write_op(folder, names, generate, reference, impls, **files)
     run = run_json(folder, command, "op", "--seed=1", f"--device={device}", *flags)
     return {row["impl"]: row for row in run["results"]}
 
@@ -35,14 +39,14 @@ def module(name, init, forward):
     return f"{start}    def forward(self, x):\n{body(forward, 2)}"
 
 
-def model_rows(folder, inputs, model, solutions, *flags, device="cpu"):
+def model_rows(folder, inputs, model, solutions, *flags, device="cpu", command="test"):
     """`model` and each solution are the body of __init__ and that of forward(x)."""
     functions = f"def get_inputs():\n    return [{inputs}]\ndef get_init_inputs():\n    return []\n"
     write(folder / "problem.py", module("Model", *model) + functions)
     for name, parts in solutions.items():
         write(folder / f"{name}.py", module("ModelNew", *parts))
     impls = [f"--impl={name}.py" for name in solutions]
-    run = run_json(folder, "test", "problem.py", *impls, "--seed=1", f"--device={device}", *flags)
+    run = run_json(folder, command, "problem.py", *impls, "--seed=1", f"--device={device}", *flags)
     return {row["impl"]: row for row in run["results"] if row["impl"] != "Model"}
 
 

@@ -4,19 +4,20 @@ import contextlib
 import gc
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from kbench.api import arguments
 from kbench.api.arguments import CaseSpec, Name
-from kbench.engine.config import DEFAULTS, RunConfig, checked_device, checked_tag, seed_or_random
+from kbench.engine.config import DEFAULTS, MethodChoice, RunConfig, checked_device, checked_tag, seed_or_random
 from kbench.engine.progress import Progress
 from kbench.problems.stress_kinds import DEFAULT_STRESS
 from kbench.records.labels import repeated_flag
-from kbench.records.schema import Method, Run, Settings
+from kbench.records.schema import MODES, Method, Run, Settings
+from kbench.selection.choices import chosen
 from kbench.selection.select import Query
 from kbench.text import encodable
-from kbench.timing.methods import CACHES, METHODS, method_flags
+from kbench.timing.methods import CACHES, METHODS
 from kbench.workflows.run import run_on_device
 
 
@@ -28,7 +29,8 @@ def run(
     device: str = "auto",
     cache: Literal["cold", "warm"] = "cold",
     constant: str | Iterable[str] = (),
-    method: str = "held",
+    method: str | Iterable[str] = "held",
+    mode: str | Iterable[str] | None = None,
     processes: int = DEFAULTS.processes,
     seed: int | None = None,
     timeout_s: float = DEFAULTS.timeout_s,
@@ -42,8 +44,10 @@ def run(
     written = arguments.text("target", target, "an op, a suite or an impl file")
     names = [arguments.text("an impl", each, "a name or a file") for each in arguments.several(impls)]
     specs = [arguments.case_spec(each) for each in arguments.several(cases)]
-    timing = Method(
-        arguments.choice("method", method, *METHODS),
+    timing = MethodChoice(
+        # The default leaves the choice to a suite.
+        () if method == Method().name else _names("method", method, METHODS),
+        () if mode is None else _names("mode", mode, MODES),
         arguments.choice("cache", cache, *CACHES),
         tuple(arguments.text("constant", each, "an input's name") for each in arguments.several(constant)),
     )
@@ -53,7 +57,7 @@ def run(
         timeout_s=arguments.amount("timeout_s", timeout_s, zero=False),
         stress=DEFAULT_STRESS,
     )
-    flags = [*repeated_flag("--impl", names), *repeated_flag("--case", specs), *method_flags(timing)]
+    flags = [*repeated_flag("--impl", names), *repeated_flag("--case", specs), *timing.flags()]
     config = RunConfig(
         command=[encodable(word) for word in ("kbench", "run", written, *flags)],
         query=Query([written], names, specs),
@@ -76,6 +80,10 @@ def run(
             # What add_note() does, which Python 3.10 lacks.
             vars(error).setdefault("__notes__", []).append(f"What was measured is saved in {progress.path}")
         raise
+
+
+def _names(kind: str, given: object, known: Collection[str]) -> tuple[str, ...]:
+    return chosen(kind, [arguments.text(kind, each, "a name") for each in arguments.several(given)], known)
 
 
 def _callers_gpus() -> tuple[str, ...]:

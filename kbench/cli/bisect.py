@@ -39,7 +39,10 @@ def command(
     """Find the commit behind a step, by measuring commits side by side. Alone, it takes the latest slowdown."""
     settings = Settings(budget_s=None if budget is None else amounts.duration_s("--budget", budget))
     run = options.RunFlags(timeout=timeout, out=out).config(Query(), checked_device(device), timing.parsed(), settings)
-    least, method_given = amounts.percent("--threshold", threshold) / 100, options.given(context, vars(timing))
+    least, method_given = (
+        amounts.percent("--threshold", threshold) / 100,
+        options.given(context, vars(timing).keys() - {"mode"}),
+    )
     found = bisect(BisectConfig(run, op, impl, case, good, bad, least, bool(method_given)), output.say)
     output.emit(indented_json(found) if as_json else bisection_text(found, output.width()))
     raise typer.Exit(0 if found.commit else 4)

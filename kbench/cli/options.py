@@ -15,12 +15,13 @@ import msgspec
 import typer
 
 from kbench import amounts
-from kbench.engine.config import DEFAULTS, RunConfig, checked_tag, seed_or_random
+from kbench.engine.config import DEFAULTS, MethodChoice, RunConfig, checked_tag, seed_or_random
 from kbench.errors import UserError
 from kbench.problems.stress_kinds import DEFAULT_STRESS, STRESS_LEVELS
 from kbench.records.labels import DEFAULT_OUT
-from kbench.records.schema import Method, Settings, SlurmOptions
+from kbench.records.schema import FORWARD, MODES, Method, Settings, SlurmOptions
 from kbench.report.exports import EXPORTS
+from kbench.selection.choices import chosen
 from kbench.selection.select import Query
 from kbench.text import StrEnum, encodable
 from kbench.timing.methods import CACHES, METHODS
@@ -28,7 +29,6 @@ from kbench.timing.methods import CACHES, METHODS
 OutputFormat = Enum("OutputFormat", {name: name for name in ("table", *EXPORTS)}, type=StrEnum)  # type: ignore[misc]
 TABLE = OutputFormat("table")
 _CacheName = Enum("_CacheName", {name: name for name in CACHES}, type=StrEnum)  # type: ignore[misc]
-_MethodName = Enum("_MethodName", {name: name for name in METHODS}, type=StrEnum)  # type: ignore[misc]
 _StressLevel = Enum("_StressLevel", {name: name for name in STRESS_LEVELS}, type=StrEnum)  # type: ignore[misc]
 
 Sweeps = Annotated[
@@ -80,9 +80,21 @@ Seeds = Annotated[int, typer.Option("--seeds", metavar="N", min=1, max=10_000, h
 FormatChoice = Annotated[OutputFormat, typer.Option("--format", help="How to print it.")]
 
 
+def _if_given(context: typer.Context, parameter: typer.CallbackParam, value: str) -> str | None:
+    """The default must not take the place of a suite's own choice."""
+    return value if given(context, [parameter.name or ""]) else None
+
+
 @dataclass(frozen=True)
 class MethodFlags:
-    method: Annotated[_MethodName, typer.Option("--method", help="The timing method.")] = Method().name  # type: ignore[assignment]
+    method: Annotated[
+        str | None,
+        typer.Option("--method", metavar="|".join(METHODS), help="The timing method, or a list.", callback=_if_given),
+    ] = Method().name
+    mode: Annotated[
+        str | None,
+        typer.Option("--mode", metavar="|".join(MODES), help="The passes of a call, or a list.", callback=_if_given),
+    ] = FORWARD
     cache: Annotated[
         _CacheName, typer.Option("--cache", help="Flush L2 before each call, or start with the inputs in it.")
     ] = Method().cache  # type: ignore[assignment]
@@ -90,8 +102,10 @@ class MethodFlags:
         list[str] | None, typer.Option("--constant", metavar="INPUT", help="Keep this input fixed, as weights are.")
     ] = None
 
-    def parsed(self) -> Method:
-        return Method(str(self.method), str(self.cache), tuple(self.constant or ()))
+    def parsed(self) -> MethodChoice:
+        methods = () if self.method is None else chosen("method", self.method, METHODS)
+        modes = () if self.mode is None else chosen("mode", self.mode, MODES)
+        return MethodChoice(methods, modes, str(self.cache), tuple(self.constant or ()))
 
 
 @dataclass(frozen=True)
@@ -107,7 +121,7 @@ class RunFlags:
     tag: Annotated[str | None, typer.Option("--tag", metavar="NAME", help="A name to find this run by.")] = None
     out: Out = DEFAULT_OUT
 
-    def config(self, query: Query, device: str, method: Method, settings: Settings) -> RunConfig:
+    def config(self, query: Query, device: str, method: MethodChoice, settings: Settings) -> RunConfig:
         seed, timeout_s = seed_or_random(self.seed), seconds("--timeout", self.timeout)
         return RunConfig(
             command=command_line(),

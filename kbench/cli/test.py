@@ -8,7 +8,7 @@ import typer
 from kbench.cli import options
 from kbench.cli.progress import print_run, run_and_print
 from kbench.engine.config import DEFAULTS, checked_device
-from kbench.records.schema import Method, Settings
+from kbench.records.schema import Settings
 from kbench.text import StrEnum
 from kbench.workflows.test.run import run_tests
 
@@ -28,6 +28,7 @@ def command(
     case: options.Cases = None,
     sweep: options.Sweeps = None,
     device: options.OneDevice = "auto",
+    timing: options.MethodFlags,
     seeds: options.Seeds = DEFAULTS.seeds,
     fuzz: Annotated[
         int,
@@ -42,5 +43,5 @@ def command(
 ) -> None:
     """Check each impl on every case, without timing it."""
     settings = Settings(seeds=seeds, processes=1, strict=strict, sanitizer=sanitize.value if sanitize else None)
-    config = flags.config(options.query(targets, impl, case, sweep), checked_device(device), Method(), settings)
+    config = flags.config(options.query(targets, impl, case, sweep), checked_device(device), timing.parsed(), settings)
     run_and_print(partial(run_tests, config, fuzz), partial(print_run, as_json=as_json))

@@ -12,7 +12,8 @@ from typing import Any
 
 import torch
 
-from kbench.devices.interface import Timing
+from kbench.devices.interface import Capture, Timing
+from kbench.errors import UserError
 from kbench.records.schema import Environment, Telemetry
 from kbench.system import memory
 
@@ -54,6 +55,9 @@ class Cpu:
         result = call()
         elapsed_us = (_host_clock_ns() - start) / 1000
         return result, Timing(elapsed_us, True, lambda: elapsed_us)
+
+    def graph_capture(self) -> contextlib.AbstractContextManager[Capture]:
+        raise UserError("a CUDA graph needs a GPU")
 
     def harness_memory(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

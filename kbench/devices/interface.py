@@ -19,6 +19,14 @@ class Timing:
     # The whole call was queued before the device reached its start event, so no host time is in the figure.
     queued_in_time: bool
     elapsed_us: Callable[[], float]
+    calls: int = 1
+
+    def per_call(self, calls: int) -> "Timing":
+        return Timing(self.host_us / calls, self.queued_in_time, lambda: self.elapsed_us() / calls, calls)
+
+
+# Records the device's work that a function queues, without doing it, and gives a function that does it.
+Capture = Callable[[Callable[[], object]], Callable[[], object]]
 
 
 class Device(Protocol):
@@ -43,6 +51,9 @@ class Device(Protocol):
         """Launch the blocking kernel, which keeps the stream busy for at least this long."""
 
     def time(self, call: Callable[[], Any]) -> tuple[Any, Timing]: ...
+
+    def graph_capture(self) -> contextlib.AbstractContextManager[Capture]:
+        """The graphs that are captured inside share their memory, and are to be replayed in that order."""
 
     def harness_memory(self) -> contextlib.AbstractContextManager[None]:
         """Allocate apart from the impl, so that it is never handed a block that held an answer."""

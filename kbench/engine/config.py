@@ -8,11 +8,32 @@ from typing import Literal
 
 from kbench.errors import UserError
 from kbench.records.labels import DEFAULT_OUT, is_revision
-from kbench.records.schema import Method, Settings
+from kbench.records.schema import FORWARD, Method, Settings
 from kbench.selection.select import Query
 from kbench.text import encodable
+from kbench.timing.methods import method_flags, timing_method
 
 DEFAULTS = Settings()
+
+
+@dataclass(frozen=True)
+class MethodChoice:
+    """Each impl gets a job for each method and mode. Where none is named here, a suite's own apply."""
+
+    methods: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ()
+    cache: str = Method().cache
+    constant: tuple[str, ...] = ()
+
+    def flags(self) -> list[str]:
+        lists = (("--method", self.methods, Method().name), ("--mode", self.modes, FORWARD))
+        named = [word for flag, names, usual in lists if {*names} - {usual} for word in (flag, ",".join(names))]
+        return named + method_flags(Method(cache=self.cache, constant=self.constant))
+
+
+def choice_of(method: Method, mode: str) -> MethodChoice:
+    """That measures as a stored row was measured."""
+    return MethodChoice((timing_method(method).name,), (mode,), method.cache, method.constant)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +42,7 @@ class RunConfig:
     # The command line, for the record.
     command: list[str] = field(default_factory=list)
     query: Query = field(default_factory=Query)
-    method: Method = field(default_factory=Method)
+    method: MethodChoice = field(default_factory=MethodChoice)
     settings: Settings = field(default_factory=Settings)
     device: str = "auto"
     out: Path = DEFAULT_OUT

@@ -19,9 +19,10 @@ from kbench.problems.op import Op
 from kbench.records import store
 from kbench.records.failure import Rejected
 from kbench.records.roofline import Roofline
-from kbench.records.schema import Environment, Finding, Settings
+from kbench.records.schema import Environment, Finding, Method, Settings
 from kbench.system.git import commit_and_dirty
 from kbench.text import Notice
+from kbench.timing.methods import METHODS
 from kbench.worker.protocol import Describe, Described
 
 
@@ -33,11 +34,13 @@ class RunContext:
     launcher: Launcher
     environment: Environment
     roofline: Roofline | None
+    # The name of the method by which it was measured. It says nothing of times by another.
+    roofline_method: str | None
     # Gives up the GPU's lock before the context ends.
     unlock: Callable[[], None]
     sanitizer: Sanitizer | None
-    # An op is audited once for each case, by whichever impl's worker gets there first.
-    audits: dict[tuple[str, str], list[Finding]] = field(default_factory=dict)
+    # An op is audited once for each case and mode, by whichever impl's worker gets there first.
+    audits: dict[tuple[str, str, str], list[Finding]] = field(default_factory=dict)
     # Workers make their first call of the impl side by side, which is quicker but takes more memory.
     warm_up_together: bool = False
 
@@ -67,8 +70,10 @@ def open_context(config: RunConfig, ops: Iterable[Op], notice: Notice) -> Iterat
         if not environment.on_gpu and config.device == "auto":
             notice("No GPU found: running the CPU-sized cases on the CPU. See `kbench doctor`.")
         lock.enter_context(gpu_lock(environment.uuid, timing=config.timed, notice=notice))
-        roofline = gpu_roofline(launcher, environment, config.method, notice) if config.with_roofline else None
-        yield RunContext(config, launcher, environment, roofline, lock.close, sanitizer)
+        names = config.method.methods or [Method().name]
+        name = next((each for each in names if config.with_roofline and not METHODS[each].batching), None)
+        roofline = gpu_roofline(launcher, environment, Method(name, config.method.cache), notice) if name else None
+        yield RunContext(config, launcher, environment, roofline, name, lock.close, sanitizer)
 
 
 def describe(launcher: Launcher, device: str, ops: Iterable[Op] = ()) -> Environment:

@@ -12,6 +12,7 @@ from kbench.engine.jobs import job_results, planned_rows
 from kbench.engine.logs import job_log
 from kbench.engine.plan import Task
 from kbench.engine.progress import Progress
+from kbench.engine.ranks import add_rank_findings
 from kbench.engine.scores import leaderboard_scores, problem_set_scores
 from kbench.errors import Stopped, UserError
 from kbench.records import store
@@ -86,6 +87,7 @@ def execute(
 
 def mark_complete(run: Run) -> None:
     run.complete, run.finished = True, store.now()
+    add_rank_findings(run)
     run.scores, run.tallies = leaderboard_scores(run), problem_set_scores(run)
 
 

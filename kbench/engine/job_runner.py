@@ -12,11 +12,12 @@ from kbench.engine.plan import Task
 from kbench.engine.pool import WorkerPool, fall_back_to_one_worker
 from kbench.records.failure import Failure, Rejected
 from kbench.records.labels import case_flags, case_text
-from kbench.records.schema import Case, Process, Result, Role, Settings
+from kbench.records.results import worst_accuracy
+from kbench.records.schema import Case, Method, Process, Result, Role, Settings
 from kbench.stats.roofline import roofline_share
 from kbench.system.paths import is_builtin, shown
 from kbench.text import first_line
-from kbench.timing.methods import method_flags
+from kbench.timing.methods import method_flags, times_single_calls
 from kbench.timing.sampler import Samples
 from kbench.timing.summary import add_samples, worded_for_reference
 from kbench.worker.protocol import Audit, Check, Checked, Done, FilesInUse, Load, Time, WarmUp
@@ -28,6 +29,7 @@ class JobRunner:
         start = partial(context.launcher, log, self.settings.timeout_s)
         self.pool = WorkerPool(start, self.load, one_at_a_time=nvml.allows_one_process(context.environment.uuid))
         self.files_in_use: list[FilesInUse] = []
+        self.roofline = context.roofline if task.job.method.name == context.roofline_method else None
 
     def result(self, case: Case, role: Role, *, timed: bool, audited: bool = True, timing_next: bool = False) -> Result:
         """With `timing_next`, the other workers start while this case is checked."""
@@ -41,6 +43,8 @@ class JobRunner:
             return self._passing(case, role, timed=timed, audited=audited)
         except Rejected as rejection:
             failure, cases = rejection.failure, [case]
+        if failure.spoils_worker:
+            pool.end_workers()
         if failure.status == "skipped" and not pool.import_failure:
             return self.row(case, role, status="skipped", message=failure.message)
         if fall_back_to_one_worker(failure, [pool]):
@@ -92,6 +96,7 @@ class JobRunner:
             case=case,
             role=role,
             method=job.method,
+            mode=job.mode,
             op_hash=job.op_hash,
             impl_hash=job.impl_hash,
             import_s=loaded.import_s if loaded else None,
@@ -102,7 +107,9 @@ class JobRunner:
     def load(self, number: int) -> Load:
         task, settings, environment = self.task, self.settings, self.context.environment
         impl, sanitized = os.fsencode(task.impl.path), bool(settings.sanitizer)
-        return Load(task.op.source(), impl, task.job.method, settings.seed, number, environment, sanitized)
+        return Load(
+            task.op.source(), impl, task.job.method, settings.seed, number, environment, sanitized, task.job.mode
+        )
 
     def close(self) -> None:
         self.pool.end_workers()
@@ -121,7 +128,10 @@ class JobRunner:
             pool.wait()
         checked = self._check(case)
         first = self._first_turn(case) if timed else None
-        key = (self.task.op.name, case_text(case))
+        if not (context.config.timed or times_single_calls(self.task.job.method)):
+            batch = self.sample(case, 0, 1)
+            checked.accuracy = worst_accuracy([checked.accuracy, *filter(None, [batch.accuracy])])
+        key = (self.task.op.name, case_text(case), self.task.job.mode)
         if audited and key not in context.audits and not context.sanitizer:
             context.audits[key] = pool.worker(0).ask(Audit(case), Done).findings
         assert pool.loaded
@@ -133,9 +143,9 @@ class JobRunner:
         if first:
             pool.release_memory(0)
             self.add_turns(result, [first, *self.more_turns(case, range(1, self.settings.processes), first.process)])
-        if context.roofline and result.time_us:
+        if self.roofline and result.time_us:
             work = (checked.work_bytes, checked.output_bytes, checked.work_flops, checked.arithmetic)
-            result.limit = roofline_share(context.roofline, result.time_us, *work)
+            result.limit = roofline_share(self.roofline, result.time_us, *work)
         pool.history.append(case)
         return result
 
@@ -162,12 +172,13 @@ class JobRunner:
 
     def reproduce_command(self, cases: Sequence[Case], *, timed: bool) -> str:
         task, settings, defaults = self.task, self.settings, Settings()
-        method, by_name = task.job.method, task.op.impls().get(task.impl.name) == task.impl.path
+        method, by_name = task.job.method, task.op.named_impls().get(task.impl.name) == task.impl.path
         path, device = shown(task.impl.path), self.context.config.device
         impl = task.impl.name if by_name else path if path.endswith(".py") or "/" in path else f"./{path}"
         words = ["kbench", "run" if timed else "test", task.op.target, "--impl", impl]
         words += case_flags(cases)
-        words += ["--seed", str(settings.seed), *(method_flags(method) if timed else [])]
+        method = method if timed or not (self.context.config.timed or times_single_calls(method)) else Method()
+        words += ["--seed", str(settings.seed), *method_flags(method, task.job.mode)]
         optional = [
             ("--device", device, device != "auto"),
             ("--stress", settings.stress, settings.stress == "all"),

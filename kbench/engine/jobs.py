@@ -11,6 +11,7 @@ from kbench.problems.impls import unmet_need
 from kbench.records.labels import case_text
 from kbench.records.results import failed
 from kbench.records.schema import Case, Finding, Job, Result, Role
+from kbench.timing.methods import timing_method
 
 _TIMEOUTS_IN_A_ROW = 2
 
@@ -29,7 +30,9 @@ def job_results(
     task, done = runner.task, {(case_text(result.case), result.role) for result in earlier}
     rows = [(case, role) for case, role in planned_rows(task.job, timed=timed) if (case_text(case), role) not in done]
     interpreting = os.environ.get("TRITON_INTERPRET") == "1"
-    if reason := unmet_need(task.impl, runner.context.environment.arch, interpreting=interpreting):
+    environment = runner.context.environment
+    reason = "needs a GPU" if timing_method(task.job.method).needs_gpu and not environment.on_gpu else None
+    if reason := reason or unmet_need(task.impl, environment.arch, interpreting=interpreting):
         yield from (runner.row(case, role, status="skipped", message=reason) for case, role in rows)
         return
 

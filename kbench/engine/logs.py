@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kbench.records.schema import Job, Run
 from kbench.system.outputs import make_folder
+from kbench.timing.methods import variant_text
 
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 64 << 10
@@ -79,7 +80,7 @@ class Drain:
 
 
 def job_log(out: Path, run: Run, job: Job, suffix: str = "") -> Log:
-    name = f"{job.op}-{job.impl}"
+    name = "-".join(filter(None, [job.op, job.impl, *variant_text(job.method, job.mode).split(", ")]))
     plain = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[:100]
     unique = "" if plain == name else "-" + hashlib.sha256(name.encode()).hexdigest()[:6]
     return Log(out / "logs" / re.sub(r"[^\w-]", "_", run.id) / f"{plain}{unique}{suffix}.log")

@@ -165,7 +165,8 @@ def successful(reply: Reply) -> Reply:
     if isinstance(reply, Unusable):
         raise UserError(reply.message)
     if isinstance(reply, Failure):
-        raise Rejected(reply.status, reply.message, reply.accuracy, reply.too_large)
+        flags = {"too_large": reply.too_large, "spoils_worker": reply.spoils_worker}
+        raise Rejected(reply.status, reply.message, reply.accuracy, **flags)
     return reply
 
 

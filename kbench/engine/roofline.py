@@ -30,7 +30,6 @@ def gpu_roofline(
     """The caller holds the GPU's lock. A failure costs the run one column, and nothing else."""
     if environment.uuid is None:
         return None
-    method = Method(method.name, method.cache)
     if not again and (kept := cached_roofline(environment, method)):
         return kept
     # That of a shared GPU is kept apart, and serves only until it is found free.

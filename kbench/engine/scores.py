@@ -2,10 +2,11 @@
 
 import statistics
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from kbench.records.labels import case_text
 from kbench.records.results import ABOUT_THE_OP, CORRECTNESS_WARNINGS, JobKey, failed, group_by, has_finding, job_key
-from kbench.records.schema import BARELY_PCT, ProblemSetScore, Ranking, Result, Run, Score
+from kbench.records.schema import BARELY_PCT, Job, ProblemSetScore, Ranking, Result, Run, Score
 from kbench.timing.methods import ranked_time
 
 _RULES: dict[str, Callable[[Sequence[float]], float]] = {
@@ -21,28 +22,23 @@ def leaderboard_scores(run: Run) -> list[Score]:
     if run.kind in ("test", "compare"):
         return []
     results, ranked = group_by(run.results, job_key), (job for job in run.jobs if job.op in run.rankings)
-    return [_score(job.op, job.impl, run.rankings[job.op], results.get(job_key(job), [])) for job in ranked]
+    return [_score(job, run.rankings[job.op], results.get(job_key(job), [])) for job in ranked]
 
 
 def problem_set_scores(run: Run) -> list[ProblemSetScore]:
     """A problem with no solution counts against it, as in KernelBench."""
-    rows = {(each.op, each.impl): each for each in run.results if each.op in run.problem_set}
+    rows = {job_key(each): each for each in run.results if each.op in run.problem_set}
     jobs = [job for job in run.jobs if job.op in run.problem_set and job.impl != run.baselines[job.op]]
-    found = []
-    for impl in dict.fromkeys(job.impl for job in jobs):
-        tried = [job.op for job in jobs if job.impl == impl]
-        right = [row for op in tried if (row := rows.get((op, impl))) and row.status == "pass"]
-        found.append(_problem_set_score(run, impl, len(tried), right, rows))
-    return found
+    entries = group_by(jobs, lambda job: (job.impl, job.method, job.mode))
+    return [_problem_set_score(run, tried, rows) for tried in entries.values()]
 
 
-def _problem_set_score(
-    run: Run, impl: str, solutions: int, right: list[Result], rows: dict[JobKey, Result]
-) -> ProblemSetScore:
+def _problem_set_score(run: Run, tried: list[Job], rows: dict[JobKey, Result]) -> ProblemSetScore:
+    right = [row for job in tried if (row := rows.get(job_key(job))) and row.status == "pass"]
     count = len(run.problem_set)
 
     def speedups(results: list[Result]) -> list[float]:
-        pairs = [(rows.get((row.op, run.baselines[row.op])), ranked_time(row)) for row in results]
+        pairs = [(rows.get((row.op, run.baselines[row.op], row.method, row.mode)), ranked_time(row)) for row in results]
         return [time / own for base, own in pairs if own and base and (time := ranked_time(base))]
 
     def fast_p(results: list[Result]) -> dict[str, float]:
@@ -51,9 +47,9 @@ def _problem_set_score(
 
     unwarned = [row for row in right if not has_finding(row, CORRECTNESS_WARNINGS - ABOUT_THE_OP)]
     return ProblemSetScore(
-        impl=impl,
+        impl=tried[0].impl,
         problems=count,
-        solutions=solutions,
+        solutions=len(tried),
         correct=len(right),
         weakly_checked=sum(has_finding(row, {"weak-op"}) for row in right),
         correct_share=round(len(right) / count, 4),
@@ -62,14 +58,17 @@ def _problem_set_score(
         rejected_by_kernelbench=sum(has_finding(row, _REJECTED_BY_KERNELBENCH) for row in right),
         with_warning=len(right) - len(unwarned),
         fast_p_without_warnings=fast_p(unwarned),
+        method=tried[0].method,
+        mode=tried[0].mode,
     )
 
 
-def _score(op: str, impl: str, ranking: Ranking, results: list[Result]) -> Score:
+def _score(job: Job, ranking: Ranking, results: list[Result]) -> Score:
+    score = partial(Score, job.op, job.impl, ranking.by, method=job.method, mode=job.mode)
     times = {case_text(each.case): ranked_time(each) for each in results if each.role == "benchmark"}
     needed = [times.get(case_text(case)) for case in (ranking.cases[-1:] if ranking.by == "last" else ranking.cases)]
     if any(map(failed, results)):
-        return Score(op, impl, ranking.by, None, "it fails a case")
+        return score(None, "it fails a case")
     if None in needed:
-        return Score(op, impl, ranking.by, None, "not all the cases that count were timed")
-    return Score(op, impl, ranking.by, round(_RULES[ranking.by](list(filter(None, needed))), 3))
+        return score(None, "not all the cases that count were timed")
+    return score(round(_RULES[ranking.by](list(filter(None, needed))), 3))

@@ -10,6 +10,7 @@ from kbench.records.failure import Rejected
 from kbench.records.profile import Profile, Trace, TracedLaunch, grouped, time_by_name
 from kbench.records.schema import Finding, Result
 from kbench.text import first_line, listed
+from kbench.timing.methods import times_single_calls
 from kbench.units import time_text
 from kbench.worker.protocol import TraceCalls, Traced
 
@@ -32,7 +33,7 @@ def with_trace(runner: JobRunner, result: Result) -> Result:
     if trace and runner.context.environment.on_gpu:
         result.kernel_time_us, result.kernels = trace.busy_us, grouped(trace.steps)
         result.findings += library_fallback(defined_kernels(runner.task.impl.path), trace.steps)
-        result.findings += slower_traced(trace, result.time_us)
+        result.findings += slower_traced(trace, result.time_us) if times_single_calls(result.method) else []
     else:
         result.kernels_problem = traced.problem or f"CUPTI {NO_GPU}"
     if runner.context.config.trace == "full":

@@ -7,6 +7,7 @@ import numpy
 import torch
 from torch import Tensor
 
+from kbench.numerics import nested
 from kbench.numerics.dtypes import is_integer
 from kbench.numerics.outcome import CheckResult
 from kbench.numerics.pieces import Piece, pieces
@@ -49,7 +50,7 @@ def judge(
         return CheckResult(None, Accuracy(1, 0.0, 0.0, 0.0), tuple(findings))
 
     if output.numel() <= _ON_HOST_ELEMENTS:
-        output, expected = output.cpu(), _on_host(expected)
+        output, expected = output.cpu(), nested.mapped(expected, Tensor.cpu)
     output, expected = as_real(output), _spread_out(expected)
     parts, figures = list(pieces(output.shape)), []
     for piece in parts:
@@ -88,11 +89,6 @@ def off_elements(output: Tensor, expected: Expected) -> Tensor:
 
 def as_real(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-
-
-def _on_host(expected: Expected) -> Expected:
-    tolerance = expected.tolerance.cpu() if isinstance(expected.tolerance, Tensor) else expected.tolerance
-    return Expected(expected.values.cpu(), tolerance, expected.dtype, expected.relative)
 
 
 def _spread_out(expected: Expected) -> Expected:

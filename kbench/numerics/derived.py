@@ -60,7 +60,8 @@ class DerivedAnswer:
             output.is_complex() != part.expected.values.is_complex() for output, part in pairs
         ):
             return self.reference.judge(outcome, fill)
-        suspects = [Suspects(output, part) for output, part in pairs]
+        results = len(pairs) - len(self.reference.exact.gradients)
+        suspects = [Suspects(*pair, is_gradient=index >= results) for index, pair in enumerate(pairs)]
         # The reference may refuse inputs that have moved.
         with contextlib.suppress(UserError, Rejected):
             examine(suspects, self.call, self.leeway or Leeway(self._step()))

@@ -28,13 +28,18 @@ class ReferenceCall:
         """`change` gets each input tensor once it is in float64."""
         inputs = nested.mapped(self.inputs, lambda each: change(widest(each, self.moves)))
         with all_in_float64():
-            return self.run(inputs)
+            return detached(self.run(inputs))
 
     def own(self) -> Outcome:
-        return self.run(self.own_inputs())
+        return detached(self.run(self.own_inputs()))
 
     def own_inputs(self) -> Any:
         return nested.mapped(nested.copied(self.inputs, self.moves), computable)
+
+
+def detached(outcome: Outcome) -> Outcome:
+    plain: Outcome = nested.mapped(outcome, Tensor.detach)
+    return plain
 
 
 def widest(tensor: Tensor, moves: nested.Moves | None = None) -> Tensor:

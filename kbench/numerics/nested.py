@@ -42,6 +42,14 @@ def tensors(value: Any) -> list[Tensor]:
     return list(labelled(value).values())
 
 
+def other_values(value: Any, within: tuple[int, ...] = ()) -> list[Any]:
+    """All that is neither a tensor nor holds anything, such as a scalar argument."""
+    if isinstance(value, Tensor) or id(value) in within:
+        return []
+    items = [item for _, item in _items(value)]
+    return [each for item in items for each in other_values(item, (*within, id(value)))] if items else [value]
+
+
 def size_bytes(value: Any) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in _distinct(value).values())
 

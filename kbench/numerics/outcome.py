@@ -17,6 +17,11 @@ class Outcome:
     returned: Any
     # Inputs that may be changed in place, as the call left them.
     updated: dict[str, Any] = field(default_factory=dict)
+    # After a backward pass, by the names of the inputs. Those under `missing` were not given, and are zeros.
+    gradients: dict[str, torch.Tensor] = field(default_factory=dict)
+    missing: tuple[str, ...] = ()
+    # False if the backward pass has overwritten the results, which leaves only the gradients to check.
+    has_forward: bool = True
 
 
 @dataclass(frozen=True)

@@ -42,11 +42,15 @@ def write_precision(state: Precision) -> None:
             owner.fp32_precision = value
 
 
+def turn_tf32_off() -> None:
+    """cuDNN uses TF32 unless it is told not to."""
+    write_precision(("highest", False, ("none",) * len(_NEWER)))
+
+
 @contextlib.contextmanager
 def true_fp32() -> Iterator[None]:
-    """cuDNN uses TF32 unless it is told not to."""
     before = read_precision()
-    write_precision(("highest", False, ("none",) * len(before[2])))
+    turn_tf32_off()
     try:
         yield
     finally:

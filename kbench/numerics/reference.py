@@ -13,6 +13,7 @@ from kbench.records.schema import Accuracy
 from kbench.text import counted
 
 _NEAR_PCT = 500
+_GRADIENT = "the gradient of "
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Reference:
         for name, part in zip(wanted, self.parts, strict=True):
             held = fill(part.dtype) if fill and name.startswith("result") else None
             verdict = judge(given[name], part, held, explain=explain, values=self.check is None)
+            if verdict.problem and name in (_GRADIENT + each for each in outcome.missing):
+                return CheckResult(f"{name} is missing: autograd gives None for it, and the reference's is not 0")
             if verdict.problem:
                 used = verdict.accuracy and verdict.accuracy.tolerance_used_pct
                 hint = self.hint(given[name], part, held) if self.hint and explain and verdict.accuracy else None
@@ -56,7 +59,7 @@ def outputs(outcome: Outcome) -> dict[str, Tensor]:
     found = nested.labelled(outcome.returned, "result")
     for name, value in outcome.updated.items():
         found |= nested.labelled(value, f"its input {name}")
-    return found
+    return found | {_GRADIENT + name: each for name, each in outcome.gradients.items()}
 
 
 def about(name: str, problem: str) -> str:

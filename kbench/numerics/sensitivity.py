@@ -21,6 +21,7 @@ _MOST_PAIRS = 24
 _FEW_PAIRS = 4
 _HOPELESS_SHARE = 0.02
 _HOPELESS_ELEMENTS = 4096
+_NEXT_TO_ZERO = 2.0**-100
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Leeway:
 class Suspects:
     """The elements of one output that are outside its tolerance, and what the reference's other calls gave there."""
 
-    def __init__(self, output: Tensor, part: Derived) -> None:
-        self.part, self._output = part, output
+    def __init__(self, output: Tensor, part: Derived, *, is_gradient: bool = False) -> None:
+        self.part, self._output, self.is_gradient = part, output, is_gradient
         self._exact = as_real(part.expected.values)
         self.index = off_elements(output, part.expected).view(-1).nonzero().view(-1)
         self._is_float = bool(part.error)
@@ -101,6 +102,9 @@ class Suspects:
         width = self._high - self._low
         within = self._given.clamp(self._low - width, self._high + width)
         within = within.where(self._between & ~self._given.isnan(), nearest)
+        if self.is_gradient:
+            # At a kink, all between the two one-sided derivatives is a subgradient.
+            within = self._given.where((self._low <= self._given) & (self._given <= self._high), within)
         return self._given.where(self._matched, within)
 
     def _at(self, values: Tensor) -> Tensor:
@@ -118,7 +122,7 @@ def examine(suspects: Sequence[Suspects], call: ReferenceCall, leeway: Leeway) -
     elements = sum(each.part.expected.values.numel() for each in suspects)
     for each, own in zip(suspects, nested.tensors(call.own()), strict=True):
         each.see_own(own)
-    pairs = _pairs(call, leeway.step)
+    pairs = _pairs(call, leeway.step, moves_zeros=any(each.is_gradient for each in suspects))
     for count in range(_MOST_PAIRS):
         left = sum(int(each.remaining().sum()) for each in suspects)
         if not left or (count >= _FEW_PAIRS and left > max(_HOPELESS_ELEMENTS, _HOPELESS_SHARE * elements)):
@@ -129,15 +133,17 @@ def examine(suspects: Sequence[Suspects], call: ReferenceCall, leeway: Leeway) -
                 each.see_pair(up, down, step, leeway)
 
 
-def _pairs(call: ReferenceCall, least_step: float) -> Iterator[tuple[float, list[Tensor], list[Tensor]]]:
+def _pairs(
+    call: ReferenceCall, least_step: float, *, moves_zeros: bool
+) -> Iterator[tuple[float, list[Tensor], list[Tensor]]]:
     for seed in range(_MOST_PAIRS):
         step = least_step * (1 + seed % 2)
-        up, down = (nested.tensors(call.exact(_mover(seed, sign * step))) for sign in (1, -1))
+        up, down = (nested.tensors(call.exact(_mover(seed, sign * step, moves_zeros))) for sign in (1, -1))
         yield step, up, down
 
 
-def _mover(seed: int, step: float) -> Callable[[Tensor], Tensor]:
-    """Each element moves up or down by one to two steps."""
+def _mover(seed: int, step: float, moves_zeros: bool) -> Callable[[Tensor], Tensor]:
+    """Each element moves up or down by one to two steps. A derivative can jump at 0 itself, as ReLU's does."""
     generators: dict[torch.device, torch.Generator] = {}
 
     def moved(tensor: Tensor) -> Tensor:
@@ -148,6 +154,8 @@ def _mover(seed: int, step: float) -> Callable[[Tensor], Tensor]:
         if values.device not in generators:
             generators[values.device] = torch.Generator(values.device).manual_seed(seed)
         noise = torch.empty_like(values).uniform_(-1, 1, generator=generators[values.device])
+        if moves_zeros:
+            values += noise * (values == 0) * math.copysign(_NEXT_TO_ZERO, step)
         values *= noise.add_(noise.sign()).mul_(step).add_(1)
         return tensor
 

@@ -10,17 +10,19 @@ from pathlib import Path
 from kbench.problems.files import read_bytes
 from kbench.problems.op import Op
 from kbench.problems.sources import sources
+from kbench.records.schema import FORWARD
 
 
 def impl_hash(path: Path) -> str:
     return _digest(sources(path).values())
 
 
-def op_hash(op: Op) -> str:
+def op_hash(op: Op, mode: str = FORWARD) -> str:
     """Comments and the case lists are left out: changing them must not part a run from its predecessors."""
     files = {path: read_bytes(path) for path in op.modules.values()} or sources(op.path)
     texts = (_without_comments(text) if path.suffix == ".py" else text for path, text in files.items())
-    return _digest([*texts, " ".join(op.inputs).encode(), *map(str.encode, op.in_place)])
+    grad = [] if mode == FORWARD else [" ".join(["grad", *op.source().grad]).encode()]
+    return _digest([*texts, " ".join(op.inputs).encode(), *map(str.encode, op.in_place), *grad])
 
 
 def _without_comments(source: bytes) -> bytes:

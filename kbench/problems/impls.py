@@ -9,7 +9,8 @@ from pathlib import Path
 from kbench.devices.nvidia.tools import find_tool
 from kbench.errors import UserError
 from kbench.problems.files import named_files, parse_python, read_bytes
-from kbench.system.paths import shown
+from kbench.records.schema import REFERENCE_IMPLS
+from kbench.system.paths import BUILTIN_ROOT, shown
 
 _POPCORN = re.compile(rb"^(?:#|//) ?!POPCORN[ \t]+leaderboard[ \t]+([\w-]+)", re.MULTILINE | re.IGNORECASE)
 _NEEDS = re.compile(r"gpu|triton|nvcc|sm_(\d+)(\+?)")
@@ -25,6 +26,11 @@ class Impl:
 
 def impl_files(op: str) -> dict[str, Path]:
     return named_files(f"impls/{glob.escape(op)}/*.py")
+
+
+def reference_impls() -> dict[str, Path]:
+    """Every op has these on request. Each file's wrap() gets the op's reference."""
+    return {name: BUILTIN_ROOT / "impls" / "_reference" / f"{name}.py" for name in REFERENCE_IMPLS}
 
 
 def load_impl(name: str, path: Path) -> Impl:

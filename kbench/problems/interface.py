@@ -22,6 +22,8 @@ from kbench.records.schema import Case, Finding
 # One element for each of the op's inputs, and then its output buffers, if it has any.
 Data = tuple[Any, ...]
 ImplFunction = Callable[[Data], Any]
+# What `eager` and `compile` make of a reference function or module.
+Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ class Parameters(Protocol):
     def shared(self) -> dict[str, Tensor]:
         """Those that the impl can be given other values of."""
 
+    def trained(self) -> dict[str, Tensor]:
+        """Those that get gradients."""
+
+    def trained_in(self, kernel: ImplFunction) -> dict[str, Tensor]:
+        """The impl's own tensor for each of those."""
+
     def changed(self, values: dict[str, Tensor], *, training: bool) -> "Problem":
         """The same problem with these values. Its `kernel` builds the impl anew."""
 
@@ -55,10 +63,13 @@ class Problem(Protocol):
     modules: list[types.ModuleType]
     # Whether its own check may accept answers that are far from the reference's.
     has_checker: bool
+    # By how much it widens a derived tolerance.
+    tolerance_factor: float
 
     def import_impl(self, path: Path) -> types.ModuleType: ...
     def open(self, device: Device, seed: int) -> None: ...
     def kernel(self, module: types.ModuleType, path: Path) -> ImplFunction: ...
+    def reference_kernel(self, wrap: Wrap) -> ImplFunction: ...
     def arguments(self, case: Case) -> dict[str, Any]: ...
     def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data: ...
     def before_call(self, draw: Draw) -> None: ...
@@ -66,7 +77,7 @@ class Problem(Protocol):
     def reference_call(self, draw: Draw) -> ReferenceCall | None: ...
     def result_dtypes(self, draw: Draw, exact: Outcome, own: list[Tensor]) -> list[torch.dtype]: ...
     def parameters(self) -> Parameters | None: ...
-    def work(self, case: Case) -> tuple[int | None, int | None]: ...
+    def work(self, case: Case, mode: str) -> tuple[int | None, int | None]: ...
 
 
 def custom_kernel(module: types.ModuleType, path: Path) -> Callable[[Any], Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kbench.problems.cases import Param, loose_case, make_case
+from kbench.problems.impls import reference_impls
 from kbench.problems.stress_kinds import STRESS_KINDS
 from kbench.records.schema import Case, RankingRule
 
@@ -41,6 +42,7 @@ class OpSource(Struct, frozen=True):
     path: bytes
     inputs: tuple[str, ...]
     in_place: tuple[str, ...]
+    grad: tuple[str, ...]
     loader: str
     foreign: bool
     runs_in_sets: bool
@@ -62,6 +64,8 @@ class Op:
     inputs: tuple[str, ...]
     in_place: tuple[str, ...]
     constant: tuple[str, ...] = ()
+    # The inputs whose floating-point tensors get gradients. None for all.
+    grad: tuple[str, ...] | None = None
     # The kinds of stress input that apply to it.
     stress: tuple[str, ...] = tuple(STRESS_KINDS)
     baseline: str
@@ -90,12 +94,17 @@ class Op:
     def impls(self) -> dict[str, Path]:
         return self.format.impls(self)
 
+    def named_impls(self) -> dict[str, Path]:
+        """All that `--impl NAME` finds."""
+        return reference_impls() | self.impls()
+
     def source(self) -> OpSource:
         return OpSource(
             name=self.name,
             path=os.fsencode(self.path),
             inputs=self.inputs,
             in_place=self.in_place,
+            grad=self.inputs if self.grad is None else self.grad,
             loader=self.format.loader,
             foreign=self.format.foreign,
             runs_in_sets=self.format.runs_in_sets,

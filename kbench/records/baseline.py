@@ -12,6 +12,7 @@ import msgspec
 
 from kbench.errors import UserError
 from kbench.records import store
+from kbench.records.results import job_key
 from kbench.records.schema import Result, RowKey, Run, row_key
 from kbench.records.store import Entries, Entry
 from kbench.system.paths import is_file
@@ -44,7 +45,7 @@ class Baseline:
     def as_run(self, keys: Iterable[RowKey] | None = None) -> Run:
         """Under the id and the environment of the last run that it was taken from."""
         rows = [self.rows[key] for key in (self.rows if keys is None else keys)]
-        jobs = {(job.op, job.impl): job for run in self.runs for job in run.jobs}
+        jobs = {job_key(job): job for run in self.runs for job in run.jobs}
         last = self.runs[-1]
         return msgspec.structs.replace(
             last,
@@ -53,7 +54,7 @@ class Baseline:
             tag="baseline",
             night=None,
             pin=None,
-            jobs=[jobs[name] for name in dict.fromkeys((each.op, each.impl) for each, _ in rows) if name in jobs],
+            jobs=[jobs[name] for name in dict.fromkeys(job_key(each) for each, _ in rows) if name in jobs],
             results=[each if run is last else msgspec.structs.replace(each, shard=None) for each, run in rows],
         )
 

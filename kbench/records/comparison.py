@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kbench.records.schema import Case, Status
+from kbench.records.schema import FORWARD, Case, Method, Status
 
 Verdict = Literal["same", "faster", "slower", "inconclusive", "broken", "fixed", "missing", "new", "incomparable"]
 # The changes that a baseline can take in.
@@ -38,6 +38,9 @@ class Row(Struct, kw_only=True, gc=False):
     settle: str | None = None
     # In a nightly run: its margin is wider, because it moves from run to run.
     noisy: bool = False
+    # B's, if B has the row.
+    method: Method | None = None
+    mode: str = FORWARD
 
 
 class Comparison(Struct, kw_only=True):

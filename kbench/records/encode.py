@@ -20,7 +20,7 @@ _COLUMNS = (
     *_ERRORS,
     *Telemetry.__struct_fields__,
     *("findings", "message", "impl_hash", "op_hash"),
-    *("kernel_time_us", "launches", "limit", "limit_share_pct", "less_arithmetic", "verdict", "kind"),
+    *("kernel_time_us", "launches", "limit", "limit_share_pct", "less_arithmetic", "verdict", "kind", "mode"),
 )
 
 # What follows the last result.
@@ -92,6 +92,7 @@ def _row(run: Run, result: Result) -> list[object]:
         *((roof.name, roof.share_pct, roof.less_arithmetic) if roof else (None, None, None)),
         result.verdict,
         run.kind,
+        result.mode,
     ]
 
 

@@ -12,11 +12,13 @@ class Failure(Struct, tag=True):
     accuracy: Accuracy | None = None
     # Memory ran out in kbench's own work, and not in the impl's call.
     too_large: bool = False
+    # It is skipped, but may have left the process in any state, as a failed capture of a CUDA graph does.
+    spoils_worker: bool = False
 
 
 class Rejected(Exception):
     """An impl did not pass a case."""
 
-    def __init__(self, status: Status, message: str, accuracy: Accuracy | None = None, too_large: bool = False) -> None:
+    def __init__(self, status: Status, message: str, accuracy: Accuracy | None = None, **flags: bool) -> None:
         super().__init__(message)
-        self.failure = Failure(status, encodable(message), accuracy, too_large)
+        self.failure = Failure(status, encodable(message), accuracy, **flags)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from kbench.records.comparison import Row
-from kbench.records.schema import Accuracy, Job, Result, Run, Telemetry
+from kbench.records.schema import Accuracy, Job, Method, Result, Run, Telemetry
 
 # These fail the run under --strict.
 CORRECTNESS_WARNINGS = frozenset(
@@ -21,7 +21,7 @@ ABOUT_THE_OP = frozenset({"weak-op", "derived-tolerance", "not-audited"})
 SHARED_CODE = "shared-code"
 NOT_LOADED = "not-loaded"
 
-JobKey = tuple[str, str]
+JobKey = tuple[str, str, Method | None, str]
 Item = TypeVar("Item")
 Key = TypeVar("Key")
 
@@ -49,8 +49,8 @@ def is_red(row: Row) -> bool:
     return row.fails or row.verdict in ("slower", "incomparable")
 
 
-def job_key(record: Job | Result) -> JobKey:
-    return record.op, record.impl
+def job_key(record: Job | Result | Row) -> JobKey:
+    return record.op, record.impl, record.method, record.mode
 
 
 def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

@@ -13,6 +13,8 @@ WORKING_TREE = "the working tree"
 # A later release may store other kinds of run and other modes. Such a run opens, but is not compared.
 KINDS = ("run", "test", "profile", "compare", "nightly", "baseline")
 FORWARD = "fwd"
+MODES = (FORWARD, "bwd", "fwd_bwd")
+REFERENCE_IMPLS = ("eager", "compile")
 BARELY_PCT = 2
 # The kinds that only time a selection, and so make up the history.
 TIMED_KINDS = ("run", "nightly")
@@ -67,6 +69,8 @@ class Process(Struct):
     tuning: dict[str, str] = {}
     # On the CPU: the time of the host load probe, a fixed piece of work that runs between the samples.
     pace_us: float | None = None
+    # Each sample is the time of this many calls, divided by their number.
+    calls: int = 1
 
 
 class Result(Struct, kw_only=True):
@@ -166,6 +170,7 @@ class Job(Struct):
     cases: list[Case] = []
     # The path of a GPU MODE or KernelBench problem.
     problem: str | None = None
+    mode: str = FORWARD
 
     @property
     def target(self) -> str:
@@ -174,6 +179,11 @@ class Job(Struct):
     @property
     def found_by_name(self) -> bool:
         return self.file == f"impls/{self.op}/{self.impl}.py"
+
+    @property
+    def impl_argument(self) -> str:
+        """What names it after --impl."""
+        return self.impl if self.found_by_name or (self.builtin and self.impl in REFERENCE_IMPLS) else self.file
 
 
 class ImplPair(Struct, frozen=True):
@@ -251,6 +261,8 @@ class Score(Struct, frozen=True):
     time_us: float | None
     # Why it has none.
     problem: str | None = None
+    method: Method | None = None
+    mode: str = FORWARD
 
 
 class ProblemSetScore(Struct, frozen=True):
@@ -272,6 +284,8 @@ class ProblemSetScore(Struct, frozen=True):
     # Those among the correct that have a correctness warning of their own, and fast_p with these counted as failed.
     with_warning: int = 0
     fast_p_without_warnings: dict[str, float] = {}
+    method: Method | None = None
+    mode: str = FORWARD
 
 
 class Run(Struct, kw_only=True):

@@ -10,6 +10,8 @@ from kbench.records.labels import case_label, case_text
 from kbench.report.layout import aligned, markdown_block, markdown_table, markdown_text, paragraph
 from kbench.report.terminal import BOLD, DIM, GREEN, RED, styled
 from kbench.text import printable
+from kbench.timing.held import HELD
+from kbench.timing.methods import impl_labels, with_variant
 from kbench.units import time_text
 
 _HEADER = ["A", "B", "change", "interval", "verdict"]
@@ -36,8 +38,9 @@ def comparison_markdown(comparison: Comparison) -> str:
     if comparison.differences:
         lines += [*(f"- Differs: {markdown_text(difference)}" for difference in comparison.differences), ""]
     if comparison.rows:
+        label = impl_labels(comparison.rows)
         rows = [
-            [row.op, row.impl, case_label(row.case, row.role), *row_figures(row), "; ".join(row.notes)]
+            [row.op, label(row), case_label(row.case, row.role), *row_figures(row), "; ".join(row.notes)]
             for row in comparison.rows
         ]
         lines += [*markdown_table([["op", "impl", "case", *_HEADER, "notes"], *rows], "lllrrrrll"), ""]
@@ -49,7 +52,7 @@ def comparison_markdown(comparison: Comparison) -> str:
 def comparison_csv(comparison: Comparison) -> str:
     def cells(row: Row) -> list[object]:
         values = {**msgspec.structs.asdict(row), "case": case_text(row.case), "notes": "; ".join(row.notes)}
-        return list(values.values())
+        return list((values | {"method": row.method and row.method.name}).values())
 
     return csv_text([Row.__struct_fields__, *map(cells, comparison.rows)])
 
@@ -72,7 +75,10 @@ def rows_grid(
     header, *body = aligned([["  case", *names], *cells], "lrrrrl"[: len(names) + 1])
     lines, heading = [styled(header, DIM, colour)], None
     for row, line in zip(rows, body, strict=True):
-        if heading != (now := f"{row.op} {row.impl}" + (f" ({','.join(row.case)})" if terse else "")):
+        if heading != (
+            now := f"{row.op} {with_variant(row.impl, row.method, row.mode)}"
+            + (f" ({','.join(row.case)})" if terse else "")
+        ):
             heading = now
             lines.append(styled(printable(now), BOLD, colour))
         lines.append(styled(line, RED if row.fails else _STYLES.get(row.verdict), colour))
@@ -111,13 +117,15 @@ def _summary(comparison: Comparison) -> str:
     if comparison.counts.keys() <= {"missing", "new"}:
         text += " No row was measured on both sides."
     if "incomparable" in comparison.counts:
-        text += " --force compares them anyway, except a CPU run with a GPU run."
+        text += " --force compares them anyway, except a CPU run with a GPU run, or one mode with another."
     return text
 
 
 def _commands(comparison: Comparison) -> list[tuple[str, list[str]]]:
+    by_single_calls = any(row.settle and row.method and row.method.name == HELD.name for row in comparison.rows)
+    steadier = " (or add --method graph, which is steadier)" * by_single_calls
     groups = [
         ("To reproduce the failures:", [row.reproduce for row in comparison.rows]),
-        ("To decide the inconclusive rows:", [row.settle for row in comparison.rows]),
+        (f"To decide the inconclusive rows{steadier}:", [row.settle for row in comparison.rows]),
     ]
     return [(title, list(dict.fromkeys(filter(None, commands)))) for title, commands in groups if any(commands)]

@@ -10,7 +10,7 @@ from kbench.report.layout import aligned, paragraph, side_by_side
 from kbench.report.tables import Note, notes, roofline_text, run_summary
 from kbench.report.terminal import BOLD, DIM, note_lines, styled
 from kbench.text import printable
-from kbench.timing.methods import method_text
+from kbench.timing.methods import method_text, variant_text
 from kbench.units import energy_text, figure, percent_text, shape_text, size_text, time_text
 
 # A longer list is folded by name and shape. The JSON and the timeline keep every launch.
@@ -21,7 +21,7 @@ _PROBLEMS = {"trace": "No trace", "host": "No host time", "ncu": "No counters", 
 
 def profile_text(run: Run, width: int = 80, *, colour: bool = False) -> str:
     lines = []
-    for (op, case), results in by_case(run).items():
+    for (op, case, _), results in by_case(run).items():
         method = method_text(results[0].method or Method(), results[0].mode)
         title = f"{op} {case} on {run.environment.device or 'an unknown device'} ({method})"
         lines += [*(styled(line, BOLD, colour) for line in paragraph(title, width)), ""]
@@ -36,8 +36,8 @@ def profile_text(run: Run, width: int = 80, *, colour: bool = False) -> str:
     return "\n".join([*lines, *paragraph(run_summary(run), width)])
 
 
-def by_case(run: Run) -> dict[tuple[str, str], list[Result]]:
-    return group_by(run.results, lambda result: (result.op, case_text(result.case)))
+def by_case(run: Run) -> dict[tuple[str, str, str], list[Result]]:
+    return group_by(run.results, lambda each: (each.op, case_text(each.case), variant_text(each.method, each.mode)))
 
 
 def _launches(result: Result, profile: Profile, colour: bool) -> list[str]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from kbench.records.labels import case_label, case_text, commit_text, run_label
 from kbench.records.results import ABOUT_THE_OP, WRONG_ELSEWHERE, failed, group_by, has_finding, has_warning
-from kbench.records.schema import Method, Result, Run
+from kbench.records.schema import FORWARD, Method, Result, Run
 from kbench.report.scores import problem_set_text, score_text
 from kbench.text import counted
-from kbench.timing.methods import method_text, ranked_time, statistic
+from kbench.timing.methods import method_name, method_text, ranked_time, statistic, variant_text, with_variant
 from kbench.units import error_text, figure, percent_text, size_text, time_text
 
 _STATUS_ORDER = ("pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped")
@@ -39,13 +39,13 @@ class Table:
 
 
 def tables(run: Run) -> list[Table]:
-    """Times by different methods or modes never share a table."""
+    """Each mode has tables of its own. Several methods stand side by side, each in its own columns."""
     found = []
-    for results in group_by(run.results, lambda result: (result.mode, result.method and result.method.name)).values():
-        by_op = group_by(results, lambda result: result.op)
-        found += [_table(run, op, own) for op, own in by_op.items() if op not in run.problem_set]
-        if in_set := {op: _table(run, op, own) for op, own in by_op.items() if op in run.problem_set}:
-            found.append(_set_table(run, in_set))
+    for mode, results in group_by(run.results, lambda result: result.mode).items():
+        by_op = {op: _op_table(run, op, own) for op, own in group_by(results, lambda result: result.op).items()}
+        found += [table for op, table in by_op.items() if op not in run.problem_set]
+        if in_set := {op: table for op, table in by_op.items() if op in run.problem_set}:
+            found.append(_set_table(run, mode, in_set))
     return found
 
 
@@ -74,7 +74,7 @@ def roofline_text(result: Result) -> str:
     return f"{percent_text(roof.share_pct)} {roof.name}" if roof and not roof.less_arithmetic else "-"
 
 
-def _set_table(run: Run, problems: dict[str, Table]) -> Table:
+def _set_table(run: Run, mode: str, problems: dict[str, Table]) -> Table:
     """Problems of one case each, as the cases of one table."""
     widest_op, widest = max(problems.items(), key=lambda item: len(item[1].header))
     rows, remarks = [], []
@@ -85,31 +85,96 @@ def _set_table(run: Run, problems: dict[str, Table]) -> Table:
         remarks += [
             note if note.title.startswith(op) else replace(note, title=f"{op} {note.title}") for note in table.notes
         ]
-    remarks += [Note(tally.impl, problem_set_text(tally)) for tally in run.tallies]
+    tallies = [tally for tally in run.tallies if tally.mode == mode]
+    remarks += [Note(with_variant(each.impl, each.method, FORWARD), problem_set_text(each)) for each in tallies]
     title = counted(len(problems), "problem") + widest.title.removeprefix(widest_op)
     return Table(title, widest.header, rows, widest.legend, remarks)
 
 
+def fastest(results: Sequence[Result]) -> Result | None:
+    """Of one case, by one method."""
+    rivals = [each for each in results if ranked_time(each) and not has_finding(each, WRONG_ELSEWHERE)]
+    return min(rivals, key=lambda result: ranked_time(result) or 0, default=None)
+
+
+def speedup(result: Result, results: Sequence[Result], baseline: str) -> float | None:
+    """`results` are those of its case and method."""
+    base_us, time_us = next((ranked_time(each) for each in results if each.impl == baseline), None), ranked_time(result)
+    return base_us / time_us if base_us and time_us else None
+
+
+def _op_table(run: Run, op: str, results: list[Result]) -> Table:
+    by_method = group_by(results, lambda result: result.method and result.method.name)
+    table = _table(run, op, results) if len(by_method) == 1 else _methods_table(run, op, results)
+    scores = [score for score in run.scores if (score.op, score.mode) == (op, results[0].mode)]
+    titles = (with_variant(score.impl, score.method if len(by_method) > 1 else None, FORWARD) for score in scores)
+    remarks = [Note(f"{title}: score", score_text(score, run)) for title, score in zip(titles, scores, strict=True)]
+    return replace(table, notes=[*notes(results, run.kind != "test"), *remarks])
+
+
+def _by_case(run: Run, results: Sequence[Result]) -> dict[str, list[Result]]:
+    tests_first = sorted(results, key=lambda result: result.role != "test")
+    return group_by(tests_first, lambda result: case_label(result.case, "" if run.kind == "test" else result.role))
+
+
+def _title(run: Run, op: str, setting: str) -> str:
+    return f"{op} on {run.environment.device or 'an unknown device'}" + f" ({setting})" * bool(setting)
+
+
+def _methods_table(run: Run, op: str, results: list[Result]) -> Table:
+    """An impl's status is its worst. Where it has no time by a method, the cell has that method's status."""
+    baseline, names = run.baselines.get(op, "torch"), list(dict.fromkeys(method_name(each.method) for each in results))
+    rows = []
+    for label, group in _by_case(run, results).items():
+        rivals = group_by(group, lambda result: method_name(result.method))
+        for impl, own in group_by(group, lambda result: result.impl).items():
+            worst = min(own, key=lambda result: (not failed(result), result.status != "pass"))
+            cells = {
+                method_name(each.method): _method_cells(each, rivals[method_name(each.method)], baseline)
+                for each in own
+            }
+            figures = [cell for name in names for cell in cells.get(name, ["-", "-"])]
+            rows.append(TableRow(label, False, [impl, worst.status, *figures]))
+    header = ["impl", "status", *(column for name in names for column in (name, f"{name} speedup"))]
+    header, rows = _without_empty_columns(header, rows)
+    legend = [
+        ("* fastest by that method", any(cell.startswith("* ") for row in rows for cell in row.cells[2:])),
+        (f"speedup over {baseline} by the same method", len(header) > 2 + len(names)),
+    ]
+    method = results[0].method or Method()
+    setting = method_text(Method(cache=method.cache, constant=method.constant), results[0].mode)
+    return Table(_title(run, op, setting), header, rows, "; ".join(text for text, wanted in legend if wanted), [])
+
+
+def _method_cells(result: Result, rivals: Sequence[Result], baseline: str) -> list[str]:
+    time_us = ranked_time(result)
+    outcome = "* " * (result is fastest(rivals)) + time_text(time_us) if time_us else result.status
+    return [outcome, _speedup_text(speedup(result, rivals, baseline))]
+
+
+def _speedup_text(times: float | None) -> str:
+    return f"{figure(times)}x" if times else "-"
+
+
+def _without_empty_columns(header: list[str], rows: list[TableRow]) -> tuple[list[str], list[TableRow]]:
+    kept = [index for index in range(len(header)) if index < 2 or any(row.cells[index] != "-" for row in rows)]
+    return [header[index] for index in kept], [replace(row, cells=[row.cells[index] for index in kept]) for row in rows]
+
+
 def _table(run: Run, op: str, results: list[Result]) -> Table:
     method = next((result.method for result in results if result.method), Method())
-    timed = run.kind != "test"
+    timed, mode = run.kind != "test", results[0].mode
     baseline = run.baselines.get(op, "torch")
-    tests_first = sorted(results, key=lambda result: result.role != "test")
-    by_case = group_by(tests_first, lambda result: case_label(result.case, result.role if timed else ""))
-
     in_flops = any(result.work_flops for result in results)
     header = ["impl", "status", statistic(method), "spread", "speedup", "TFLOP/s" if in_flops else "GB/s"]
     header += ["roofline", "max err", "memory"] if timed else ["max err", "of tolerance", "calls"]
     rows = []
-    for label, group in by_case.items():
-        base = next((ranked_time(result) for result in group if result.impl == baseline), None)
-        rivals = [each for each in group if ranked_time(each) and not has_finding(each, WRONG_ELSEWHERE)]
-        best = min(rivals, key=lambda result: ranked_time(result) or 0, default=None)
-        rows += [TableRow(label, each is best, _cells(each, ranked_time(each), base, timed=timed)) for each in group]
-    # A column with no figure in it says nothing.
-    kept = [index for index in range(len(header)) if index < 2 or any(row.cells[index] != "-" for row in rows)]
-    header = [header[index] for index in kept]
-    rows = [TableRow(row.case, row.fastest, [row.cells[index] for index in kept]) for row in rows]
+    for label, group in _by_case(run, results).items():
+        best, base = fastest(group), [each for each in group if each.impl == baseline]
+        rows += [
+            TableRow(label, each is best, _cells(each, speedup(each, base, baseline), timed=timed)) for each in group
+        ]
+    header, rows = _without_empty_columns(header, rows)
     legend = [
         ("* fastest", any(row.fastest for row in rows)),
         (f"speedup over {baseline}", "speedup" in header),
@@ -119,16 +184,12 @@ def _table(run: Run, op: str, results: list[Result]) -> Table:
         ("max err is relative to the reference's rms", "max err" in header),
         ("of tolerance is the share of the allowed error that was used", "of tolerance" in header),
     ]
-    title = f"{op} on {run.environment.device or 'an unknown device'}" + (
-        f" ({method_text(method, results[0].mode)})" if timed else ""
-    )
-    remarks = notes(results, timed)
-    remarks += [Note(f"{score.impl}: score", score_text(score, run)) for score in run.scores if score.op == op]
-    return Table(title, header, rows, "; ".join(text for text, wanted in legend if wanted), remarks)
+    title = _title(run, op, method_text(method, mode) if timed else variant_text(method, mode))
+    return Table(title, header, rows, "; ".join(text for text, wanted in legend if wanted), [])
 
 
-def _cells(result: Result, time_us: float | None, base_us: float | None, *, timed: bool) -> list[str]:
-    accuracy, rate = result.accuracy, "-"
+def _cells(result: Result, times: float | None, *, timed: bool) -> list[str]:
+    accuracy, time_us, rate = result.accuracy, ranked_time(result), "-"
     if time_us and (result.work_flops or result.work_bytes):
         rate = figure(
             result.work_flops / time_us / 1e6 if result.work_flops else (result.work_bytes or 0) / time_us / 1e3
@@ -138,7 +199,7 @@ def _cells(result: Result, time_us: float | None, base_us: float | None, *, time
         result.status,
         time_text(time_us),
         "-" if result.spread_pct is None else f"{result.spread_pct:.1f}%",
-        f"{figure(base_us / time_us)}x" if base_us and time_us else "-",
+        _speedup_text(times),
         f"({rate})" if result.limit and result.limit.less_arithmetic else rate,
     ]
     error = error_text(accuracy.max_rel_error if accuracy else None)
@@ -154,7 +215,11 @@ def notes(results: Sequence[Result], timed: bool, *, one_case: bool = False) -> 
     # A KernelBench problem's one case has no parameters to name it by.
     one_case = one_case or not any(result.case for result in results)
 
+    methods = {method_name(result.method) for result in results}
+
     def title(subject: str, code: str, group: Sequence[Result]) -> str:
+        own = dict.fromkeys(method_name(result.method) for result in group)
+        subject += f" ({', '.join(own)})" * (len(own) < len(methods))
         if one_case or code == "derived-tolerance":
             return f"{subject}: {code}"
         cases = list(dict.fromkeys(case_label(result.case, result.role if timed else "") for result in group))

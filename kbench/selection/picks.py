@@ -26,6 +26,9 @@ class Selection:
     whole: bool = False
     # One of a folder of problems. Its impls are named for their folders of solutions.
     in_set: bool = False
+    # Those that its suite asks for.
+    methods: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ()
 
 
 def resolve_picks(selection: Selection, *, on_gpu: bool) -> list[Case]:

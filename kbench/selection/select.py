@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
-from kbench.problems.impls import Impl, load_impl
+from kbench.problems.impls import Impl, load_impl, reference_impls
 from kbench.problems.op import Op
 from kbench.selection.picks import Selection, with_cases
 from kbench.selection.sweep import swept_specs
@@ -45,7 +45,7 @@ def named_apart(chosen: list[Selection]) -> list[Selection]:
         paths.setdefault(selection.op.name, set()).update(impl.path for impl in selection.impls)
 
     def name(op: Op, path: Path) -> str:
-        if found := next((name for name, file in op.impls().items() if file == path), None):
+        if found := next((name for name, file in op.named_impls().items() if file == path), None):
             return found
         tails = ("/".join(path.with_suffix("").parts[-depth:]) for depth in range(1, len(path.parts) + 1))
         others = [other.with_suffix("").as_posix() for other in paths[op.name] - {path, op.path}]
@@ -77,9 +77,9 @@ def _with_impls(chosen: list[Selection], impls: Sequence[str]) -> list[Selection
             if not owners:
                 raise UserError(f"{written}: cannot tell which of {', '.join(ops)} this implements. Name one op.")
         else:
-            owners = [name for name in ops if written in ops[name].impls()]
+            owners = [name for name in ops if written in ops[name].named_impls()]
             if not owners:
-                raise unknown("impl", written, (impl for op in ops.values() for impl in op.impls()))
+                raise unknown("impl", written, (impl for op in ops.values() for impl in op.named_impls()))
         for name in owners:
             wanted[name].append(find_impl(ops[name], written))
     return [
@@ -94,8 +94,9 @@ def _with_solutions(chosen: list[Selection], folders: Sequence[str]) -> list[Sel
     assert kind.solutions_in
     if not all(each.in_set and each.op.format is kind for each in chosen):
         raise UserError(f"a folder of {kind.title} problems cannot go with other targets when --impl is given")
-    found: dict[Path, dict[str, Path]] = {each.op.path: {} for each in chosen}
-    paths = [typed_path(folder).resolve() for folder in folders]
+    named = {name: file for name, file in reference_impls().items() if name in folders and not is_folder(Path(name))}
+    found: dict[Path, dict[str, Path]] = {each.op.path: dict(named) for each in chosen}
+    paths = [typed_path(folder).resolve() for folder in folders if folder not in named]
     for path in paths:
         if not is_folder(path):
             raise UserError(f"--impl {shown(path)}: a folder of problems takes a folder of solutions")

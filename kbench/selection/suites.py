@@ -13,6 +13,8 @@ from kbench.problems.toml import TOML_SCHEMA
 class SuiteFile(Struct):
     ops: dict[str, Any] = {}
     description: str = ""
+    method: str | list[str] | None = None
+    mode: str | list[str] | None = None
     threshold: str | float | None = None
     thresholds: dict[str, Any] = {}
     budget: str | float | None = None

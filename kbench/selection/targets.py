@@ -14,16 +14,21 @@ from kbench.problems.formats import FORMATS, load_op, problem_at, problems_in
 from kbench.problems.impls import Impl, leaderboard_named, load_impl
 from kbench.problems.native.find import op_files
 from kbench.problems.op import Op
-from kbench.problems.toml import read_document
+from kbench.problems.toml import Document, read_document
+from kbench.records.schema import MODES
+from kbench.selection.choices import chosen
 from kbench.selection.picks import Selection, parse_pick
 from kbench.selection.suites import SuiteFile, suite_files, suite_path
 from kbench.system.paths import is_file, is_folder, shown, typed_path
 from kbench.text import encodable
+from kbench.timing.methods import METHODS
 
 
 class _SuiteEntry(Struct):
     impls: list[str] = []
     cases: list[int | str | dict[str, Any]] = []
+    method: str | list[str] | None = None
+    mode: str | list[str] | None = None
 
 
 def selections_for(target: str) -> list[Selection]:
@@ -60,7 +65,7 @@ def find_impl(op: Op, written: str, folder: Path = Path()) -> Impl:
         path = folder / typed_path(written)
         in_problem = op.impl_folder and op.impl_folder / written
         return impl_at(in_problem if in_problem and not is_file(path) and is_file(in_problem) else path)
-    files = op.impls()
+    files = op.named_impls()
     if written not in files:
         raise unknown(f"{op.name} impl", written, files)
     return load_impl(written, files[written])
@@ -127,9 +132,9 @@ def _whole_op(op: Op) -> Selection:
 
 def _suite(path: Path) -> list[Selection]:
     document = read_document(path)
-    names = document.record([], SuiteFile).ops
-    chosen = []
-    for name in names:
+    suite = document.record([], SuiteFile)
+    selections, usual = [], _methods_and_modes(document, [], suite)
+    for name in suite.ops:
         op = load_op(name) if name in op_files() else problem_at(path.parent / name)
         if op is None:
             raise document.error(["ops", name], unknown("op", name, op_files()))
@@ -146,5 +151,16 @@ def _suite(path: Path) -> list[Selection]:
                 picks.append(op.case(case) if isinstance(case, dict) else parse_pick(op, str(case)))
         except UserError as error:
             raise document.error(["ops", name, *where], error) from None
-        chosen.append(Selection(op, with_baseline(op, impls) or whole.impls, picks, whole=whole.whole and not impls))
-    return chosen if names else [_whole_op(load_op(name)) for name in op_files()]
+        selection = Selection(op, with_baseline(op, impls) or whole.impls, picks, whole=whole.whole and not impls)
+        selections.append(replace(selection, **usual | _methods_and_modes(document, ["ops", name], entry)))
+    return selections or [replace(_whole_op(load_op(name)), **usual) for name in op_files()]
+
+
+def _methods_and_modes(document: Document, keys: list[str], table: SuiteFile | _SuiteEntry) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, written, known in (("method", table.method, METHODS), ("mode", table.mode, MODES)):
+        try:
+            found |= {} if written is None else {f"{key}s": chosen(key, written, known)}
+        except UserError as error:
+            raise document.error([*keys, key], error) from None
+    return found

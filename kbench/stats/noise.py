@@ -6,7 +6,7 @@ A share is a standard deviation over the time. The GPU's were measured on H100s,
 from dataclasses import dataclass
 
 from kbench.records.results import has_finding
-from kbench.records.schema import Environment, Result
+from kbench.records.schema import Result
 
 # A time that includes host work, or that was taken on a throttled or shared GPU, depends on the day.
 UNSTEADY_SHARE = 0.05
@@ -44,6 +44,31 @@ GPU_NOISE = Noise(
     floor_us=0.2,
     nightly_floor_us=0.1,
 )
+GRAPH_NOISE = Noise(
+    process_us=0.005,
+    process_share=0.001,
+    drift_us=0.01,
+    drift_share=0.003,
+    other_gpu_drift_share=0.012,
+    nightly_share=0.0025,
+    other_gpu_nightly_share=0.008,
+    other_gpu_nightly_us=0.05,
+    floor_us=0.01,
+    nightly_floor_us=0.01,
+)
+# The host's time is in these.
+LOOP_NOISE = Noise(
+    process_us=0.5,
+    process_share=0.005,
+    drift_us=1.0,
+    drift_share=0.01,
+    other_gpu_drift_share=0.1,
+    nightly_share=0.02,
+    other_gpu_nightly_share=0.05,
+    other_gpu_nightly_us=1.0,
+    floor_us=1.0,
+    nightly_floor_us=1.0,
+)
 CPU_NOISE = Noise(
     process_us=1.0,
     process_share=0.02,
@@ -56,10 +81,6 @@ CPU_NOISE = Noise(
     floor_us=1.0,
     nightly_floor_us=1.0,
 )
-
-
-def noise_of(environment: Environment) -> Noise:
-    return CPU_NOISE if environment.device_type == "cpu" else GPU_NOISE
 
 
 def is_unsteady(result: Result) -> bool:

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from kbench.devices.interface import Device, Timing
+from kbench.records.schema import Finding
+from kbench.stats.noise import GPU_NOISE, Noise
+
+# Does the untimed part of a call, and gives the timed part.
+Stage = Callable[[], Callable[[], Any]]
 
 
 class Call(Protocol):
-    """One call whose inputs are ready: of an impl, of a caller's function, or of a roofline kernel."""
+    """What one sample times, with its inputs ready: an impl's call or batch, a function, or a roofline kernel."""
 
     # False for a call that is only there to be checked, whose time is not the op's usual one.
     gives_sample: bool
@@ -30,6 +35,26 @@ class Setup:
     block_us: float
 
 
+@dataclass(frozen=True)
+class ReadyBatch:
+    untimed: Callable[[], object]
+    # Gives what each call returned, and the time for one.
+    timed: Callable[[], tuple[list[Any], Timing]]
+
+
+@dataclass(frozen=True)
+class Batching:
+    """How a method makes one sample of several calls."""
+
+    # Besides the calls it gets one more, on other inputs, which it may make at once.
+    prepare: Callable[[Device, Sequence[Stage], Callable[[], object]], ReadyBatch]
+    most_calls: int
+    # For an impl that is wrong in a batch, and right in a single call.
+    advice: str
+    # Whether preparing runs the impl's code, once for many samples on the same tensors.
+    captures: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class TimingMethod:
     name: str
@@ -43,7 +68,14 @@ class TimingMethod:
     statistic: Literal["median", "mean"] = "median"
     # Whether it hides the host's time behind a blocking kernel, and so drops the samples that were queued too late.
     blocks: bool = False
+    # For one that keeps such samples: what to say, given the host's time, if many were queued too late.
+    when_late: Callable[[float], Finding] | None = None
     # Whether --cache applies to it.
     has_warm_cache: bool = True
     # What its results are stored as on the CPU, if it measures another quantity there.
     cpu_name: str | None = None
+    needs_gpu: bool = False
+    # How much the time of unchanged code varies on a GPU.
+    noise: Noise = GPU_NOISE
+    # None for a method whose samples are single calls.
+    batching: Batching | None = None

@@ -40,6 +40,8 @@ class _Readings:
     host_us: list[float] = field(default_factory=list)
     clocks: list[Telemetry | None] = field(default_factory=list)
     host_loads_us: list[float] = field(default_factory=list)
+    calls: int = 1
+    late: int = 0
     discarded: int = 0
     late_in_a_row: int = 0
 
@@ -67,7 +69,7 @@ class Sampler:
             self._sample(new_call, readings)
         host_us = round(statistics.median(readings.host_us), 1)
         load_us = round(statistics.median(readings.host_loads_us), 1) if readings.host_loads_us else None
-        process = Process(readings.samples_us, host_us, readings.discarded, pace_us=load_us)
+        process = Process(readings.samples_us, host_us, readings.discarded, pace_us=load_us, calls=readings.calls)
         return Samples(process, self._findings(readings), merge_telemetry([*readings.clocks, self._read_state()]))
 
     def _sample(self, new_call: Callable[[], Call], readings: _Readings) -> None:
@@ -96,7 +98,8 @@ class Sampler:
         if timing.queued_in_time or self.waits_for_gpu or not self._method.blocks:
             readings.samples_us.append(round(elapsed_us, 3))
             readings.host_us.append(timing.host_us)
-            readings.late_in_a_row = 0
+            readings.calls, readings.late_in_a_row = timing.calls, 0
+            readings.late += not timing.queued_in_time
         else:
             # The blocking kernel ended before all was queued, so this sample may include the host's delay.
             readings.discarded += 1
@@ -104,6 +107,8 @@ class Sampler:
             self.waits_for_gpu = not readings.late_in_a_row
 
     def _findings(self, readings: _Readings) -> list[Finding]:
+        if self._method.when_late and readings.late > len(readings.samples_us) // 3:
+            return [self._method.when_late(statistics.median(readings.host_us))]
         if not self.waits_for_gpu and readings.discarded <= max(2, len(readings.samples_us) // 3):
             return []
         message = (

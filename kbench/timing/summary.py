@@ -50,7 +50,7 @@ def joined_samples(turns: Sequence[Samples]) -> Samples:
     host_us = round(statistics.median(part.host_us or 0 for part in parts), 1)
     samples = [sample for part in parts for sample in part.samples_us]
     return Samples(
-        Process(samples, host_us, sum(part.discarded for part in parts), parts[-1].tuning),
+        Process(samples, host_us, sum(part.discarded for part in parts), parts[-1].tuning, calls=parts[-1].calls),
         [finding for turn in turns for finding in turn.findings],
         merge_telemetry(turn.telemetry for turn in turns),
         worst_accuracy([turn.accuracy for turn in turns if turn.accuracy]),

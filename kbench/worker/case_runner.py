@@ -5,14 +5,15 @@ import functools
 import hashlib
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from kbench.devices.interface import Timing
 from kbench.numerics import nested
+from kbench.numerics.compare import as_real
 from kbench.numerics.lower_precision import lower_precision
 from kbench.numerics.outcome import Answer, CheckResult, Fill, Outcome
 from kbench.problems.errors import problem_error
@@ -22,10 +23,12 @@ from kbench.records.results import worst_accuracy
 from kbench.records.schema import Accuracy, Case, Finding
 from kbench.units import size_text
 from kbench.worker import low_memory
-from kbench.worker.compilers import recompile_findings
+from kbench.worker.compilers import compile_findings
+from kbench.worker.constants import Constants
 from kbench.worker.guard.buffers import filled, layout_of, poison
 from kbench.worker.guard.guard_bytes import GuardBytes
 from kbench.worker.loaded_impl import LoadedImpl
+from kbench.worker.modes.table import MODE_BY_NAME
 from kbench.worker.snapshot import Snapshot, no_snapshot_reason, take_snapshot
 
 # The harness's inputs, the impl's copy of them and the reference's float64 copy, in units of the declared bytes.
@@ -59,7 +62,7 @@ class FinishedCall:
 class CaseRunner:
     def __init__(self, impl: LoadedImpl, case: Case) -> None:
         self.impl, self.case, self.device = impl, case, impl.device
-        self.work_bytes, self.work_flops = impl.problem.work(case)
+        self.work_bytes, self.work_flops = impl.problem.work(case, impl.mode)
         self.calls = 0
         self.findings = {low_memory.LOW_MEMORY.code: low_memory.LOW_MEMORY} if self.device.low_memory else {}
         self.impl_raised = False
@@ -68,13 +71,12 @@ class CaseRunner:
         self._draws = 0
         self.guard_bytes = GuardBytes()
         self._names = impl.problem.source.inputs
-        self._constant = [name for name in self._names if name in impl.method.constant]
-        # A foreign problem does not say which inputs are results, and judges the returned value alone.
-        self._updated = () if impl.problem.source.foreign else impl.problem.source.in_place
+        self.constants = Constants(impl.problem.source, impl.method.constant, self.device)
+        self.mode = MODE_BY_NAME[impl.mode]
+        self.caller = self.mode.caller(impl.problem, impl.kernel)
+        self._may_change = {*impl.problem.source.in_place, *({*self.caller.scratch} - {*self.constants.names})}
         # Exact inputs are exact only together, and a constant input may not be replaced.
-        self.has_exact_inputs = impl.problem.has_exact_inputs and not self._constant
-        self._fixed: dict[str, Any] = {}
-        self._fixed_copies: dict[str, Any] = {}
+        self.has_exact_inputs = impl.problem.has_exact_inputs and not self.constants.names
         free, needed = self.device.free_bytes(), _HOST_FOOTPRINT * (self.work_bytes or 0)
         self.free_bytes = free
         # A GPU refuses an allocation that is too large, where Linux grants it and kills the worker later.
@@ -88,7 +90,7 @@ class CaseRunner:
         return worst_accuracy(accuracies)
 
     def all_findings(self) -> list[Finding]:
-        return [*self.findings.values(), *recompile_findings()]
+        return [*self.findings.values(), *compile_findings(expected=self.impl.is_compiled_reference)]
 
     def require_support(self) -> None:
         if self.impl.supports:
@@ -132,12 +134,15 @@ class CaseRunner:
     def inputs(self, data: Data) -> dict[str, Any]:
         return dict(zip(self._names, data, strict=False))
 
+    def varying(self, data: Data) -> dict[str, Any]:
+        return {name: value for name, value in self.inputs(data).items() if name not in self.constants.names}
+
     def copy_for_impl(self, draw: Draw, fill: Fill | None = None) -> Data:
         """The impl's copy of the inputs, and output buffers that are wrong in every element."""
         moves = {self.device.home: self.device.target} | draw.moves
+        copy = functools.partial(nested.copied, moves=moves, allocate=self._allocate())
         with self.device.harness_memory():
-            self._fixed_copies = self._fixed_copies or nested.copied(self._fixed, moves, allocate=self._allocate())
-            copies = nested.copied(self._varying(draw.data), moves, allocate=self._allocate()) | self._fixed_copies
+            copies = self.constants.for_impl(copy) | copy(self.varying(draw.data))
         return (*(copies[name] for name in self._names), *self._buffers(draw, fill))
 
     def in_same_tensors(self, draw: Draw, data: Data) -> Data:
@@ -149,29 +154,67 @@ class CaseRunner:
 
     def rewrite(self, data: Data, draw: Draw) -> None:
         """Put other values into tensors that were handed out already."""
-        nested.overwrite(self._varying(data), self._varying(draw.data))
+        nested.overwrite(self.varying(data), self.varying(draw.data))
+
+    def poison_buffers(self, data: Data) -> None:
+        for buffer in data[len(self._names) :]:
+            buffer.detach().fill_(self._poison()(buffer.dtype))
+
+    def read_into_cache(self, data: Any) -> None:
+        with self.device.harness_memory():
+            for tensor in reversed(nested.tensors(data)):
+                if tensor.numel():
+                    as_real(nested.bits(tensor.detach())).max()
+
+    @contextlib.contextmanager
+    def in_impl(self) -> Iterator[None]:
+        with self.impl.watchdog.in_impl(), self.impl.guard.impl_state():
+            self.impl_raised = True
+            yield
+            self.impl_raised = False
+
+    def stage(self, draw: Draw, data: Data) -> Callable[[], Any]:
+        """Do all of a call that the mode does not time, and give the rest."""
+        self.constants.restore()
+        if not self.mode.has_untimed_part:
+            return self.caller.staged(data)
+        self.impl.problem.before_call(draw)
+        with self.in_impl():
+            staged = self.caller.staged(data)
+            self.device.synchronize()
+        return staged
 
     def call(
-        self, draw: Draw, data: Data, before: _Hook = None, after: _Hook = None, around: Around = None
+        self,
+        draw: Draw,
+        data: Data,
+        before: _Hook = None,
+        after: _Hook = None,
+        around: Around = None,
+        staged: Callable[[], Any] | None = None,
     ) -> FinishedCall:
         """Call the impl between the timer's events, with `around` just outside them and the hooks outside that."""
-        fill = self._poison()
+        if staged is None:
+            self.constants.restore()
         self.impl.problem.before_call(draw)
-        self.calls += 1
-        kernel, device = self.impl.kernel, self.device
+        timed = staged or functools.partial(self.caller.whole, data)
         with self.impl.watchdog.in_impl():
             with self.impl.guard.impl_state():
                 if before:
                     before()
                 self.impl_raised = True
                 with around or contextlib.nullcontext():
-                    returned, timing = device.time(lambda: kernel(data))
+                    given, timing = self.device.time(timed)
                 self.impl_raised = False
                 if after:
                     after()
-                outcome = Outcome(returned, {name: data[self._names.index(name)] for name in self._updated})
-                snapshot = take_snapshot(outcome, device)
-            device.synchronize()
+                call = self.finished(draw, data, self.caller.outcome(data, given), timing)
+            self.device.synchronize()
+        return call
+
+    def finished(self, draw: Draw, data: Data, outcome: Outcome, timing: Timing) -> FinishedCall:
+        snapshot, fill = take_snapshot(outcome, self.device), self._poison()
+        self.calls += 1
         return FinishedCall(self.calls, draw, data, outcome, snapshot, timing, fill)
 
     def plain_call(self, draw: Draw, data: Data | None = None) -> FinishedCall:
@@ -278,12 +321,7 @@ class CaseRunner:
             return nested.same_layout(old, new) and all(map(nested.same_bits, nested.tensors(old), nested.tensors(new)))
 
         rows = zip(self._names, draw.data, data, strict=False)
-        return [
-            name for name, old, new in rows if name not in self.impl.problem.source.in_place and not unchanged(old, new)
-        ]
-
-    def _varying(self, data: Data) -> dict[str, Any]:
-        return {name: value for name, value in self.inputs(data).items() if name not in self._constant}
+        return [name for name, old, new in rows if name not in self._may_change and not unchanged(old, new)]
 
     def _buffers(self, draw: Draw, fill: Fill | None) -> Data:
         fill = fill or self._poison()
@@ -304,11 +342,7 @@ class CaseRunner:
         return nested.labelled_by_name(named)
 
     def _with_constants(self, draw: Draw) -> Draw:
-        if self._constant and not self._fixed:
-            source = self.inputs(self._generate("constant").data)
-            self._fixed = {name: source[name] for name in self._constant}
-        inputs = self.inputs(draw.data) | self._fixed
-        return replace(draw, data=(*inputs.values(), *draw.data[len(inputs) :]))
+        return self.constants.put_into(draw, functools.partial(self._generate, "constant"))
 
     def _generate(self, label: str, *, exact: bool = False, change: Callable[[Any], Any] = lambda _: {}) -> Draw:
         key = hashlib.sha256(f"{self.impl.seed} {self.impl.problem.source.name} {self.case} {label}".encode()).digest()
@@ -320,7 +354,7 @@ class CaseRunner:
             )
         # Not the inputs' seed: a dropout mask drawn from that would repeat their values.
         count, seed = len(self._names), int.from_bytes(key[8:12], "big")
-        inputs = self.inputs(data) | change(self._varying(data))
+        inputs = self.inputs(data) | change(self.varying(data))
         draw = Draw((*inputs.values(), *map(layout_of, data[count:])), self.case, seed, exact)
         return low_memory.draw_on_host(draw, count, self.device) if self.device.low_memory else draw
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from kbench.records.labels import case_text
 from kbench.records.schema import Case, Finding
+from kbench.text import counted, first_line
 
+_LOGS = "TORCH_LOGS=graph_breaks shows where."
 _RECOMPILE_LIMIT = Finding(
     "recompile-limit",
     "reached torch.compile's recompile limit within this one case, and ran eagerly from then on. "
@@ -38,10 +40,20 @@ def forget_earlier_cases(case: Case, *, keep_graphs: bool) -> None:
         module.triton_key = lambda: f"{triton_key()} {case_text(case)}"
 
 
-def recompile_findings() -> list[Finding]:
+def compile_findings(*, expected: bool) -> list[Finding]:
+    """`expected` is for an impl that is known to ask for torch.compile."""
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
-    reasons = (reason.replace("_", " ").lower() for reason in counters.get("unimplemented", ()))
-    return [_RECOMPILE_LIMIT] if any("recompile limit" in reason for reason in reasons) else []
+    reasons = [*counters.get("graph_break", ()), *counters.get("unimplemented", ())]
+    if any("recompile limit" in reason.replace("_", " ").lower() for reason in reasons):
+        return [_RECOMPILE_LIMIT]
+    graphs = counters.get("stats", {}).get("unique_graphs", 0)
+    cause = f" The first cause: {first_line(reasons[0].strip()).rstrip('.')}." if reasons else ""
+    if expected and not graphs:
+        return [Finding("not-compiled", f"torch.compile made no graph of it, so it ran eagerly.{cause} {_LOGS}")]
+    if reasons and graphs:
+        message = f"torch.compile made {counted(graphs, 'graph')} of it, and runs the rest eagerly.{cause} {_LOGS}"
+        return [Finding("graph-break", message)]
+    return []
 
 
 @functools.cache

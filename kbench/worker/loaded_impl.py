@@ -15,11 +15,13 @@ import torch
 from kbench.devices.choose import open_device, select_device
 from kbench.devices.interface import Device
 from kbench.problems.formats import load_problem
+from kbench.problems.impls import reference_impls
 from kbench.problems.interface import ImplFunction, Problem
-from kbench.records.schema import Finding, Method
+from kbench.records.schema import FORWARD, Finding, Method
 from kbench.worker.builds import isolate_builds
 from kbench.worker.compilers import has_compiled
 from kbench.worker.guard.guard import Guard
+from kbench.worker.modes.table import MODE_BY_NAME
 from kbench.worker.protocol import Load, Loaded, Prepare
 from kbench.worker.revision.files import FileRecorder, follow_revision
 from kbench.worker.watchdog import Watchdog
@@ -43,6 +45,8 @@ class LoadedImpl:
     is_reference: bool = False
     # Gives the kernel for this problem, or for one with other parameters.
     build: Callable[[Problem], ImplFunction] | None = None
+    mode: str = FORWARD
+    is_compiled_reference: bool = False
 
 
 def load_into_worker(
@@ -62,8 +66,12 @@ def load_into_worker(
     device = prepared.device if prepared else open_device(request.environment, sanitized=request.sanitized)
     problem.open(device, request.seed)
     watchdog.mark_imported()
+
+    def build(of: Problem) -> ImplFunction:
+        return of.reference_kernel(module.wrap) if path in reference_impls().values() else of.kernel(module, path)
+
     with watchdog.in_impl(), guard.impl_state(), files.recording():
-        kernel = problem.kernel(module, path)
+        kernel = build(problem)
     impl = LoadedImpl(
         problem=problem,
         kernel=kernel,
@@ -78,7 +86,9 @@ def load_into_worker(
         compiled_at_import=has_compiled(),
         files=files,
         is_reference=request.impl == request.op.path,
-        build=lambda other: other.kernel(module, path),
+        build=build,
+        mode=request.mode,
+        is_compiled_reference=path == reference_impls()["compile"],
     )
     changed = {name: value for name, value in flags.items() if value != defaults[name]}
     return impl, Loaded(round(import_s, 3), changed, _flag_findings(changed), impl.compiled_at_import, files.take())
@@ -93,12 +103,14 @@ def prepare_worker(request: Prepare, watchdog: Watchdog) -> LoadedImpl:
         with contextlib.suppress(Exception):
             importlib.import_module("triton.runtime").driver.active.get_current_target()
     guard = Guard(problem.modules)
-    return LoadedImpl(problem, lambda _: None, None, Path(), device, guard, watchdog, request.method, 0, 0)
+    return LoadedImpl(
+        problem, lambda _: None, None, Path(), device, guard, watchdog, request.method, 0, 0, mode=request.mode
+    )
 
 
 def _load_problem(request: Load | Prepare) -> Problem:
     select_device(request.environment)
-    return load_problem(request.op)
+    return MODE_BY_NAME[request.mode].problem(load_problem(request.op))
 
 
 def _torch_flags() -> dict[str, str]:

@@ -11,7 +11,7 @@ from kbench.problems.op import OpSource
 from kbench.records.failure import Failure
 from kbench.records.profile import Energy, Trace
 from kbench.records.roofline import Roofline
-from kbench.records.schema import Accuracy, Case, Environment, Finding, Method
+from kbench.records.schema import FORWARD, Accuracy, Case, Environment, Finding, Method
 from kbench.timing.sampler import Samples
 
 # The fork server is sent 0 with three descriptors, to fork, or a worker's id, to end it. It replies with that worker's
@@ -34,6 +34,7 @@ class Load(Struct, tag=True):
     process: int
     environment: Environment
     sanitized: bool = False
+    mode: str = FORWARD
 
 
 class Prepare(Struct, tag=True):
@@ -43,6 +44,7 @@ class Prepare(Struct, tag=True):
     method: Method
     environment: Environment
     case: Case
+    mode: str
 
 
 class WarmUp(Struct, tag=True):

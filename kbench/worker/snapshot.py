@@ -25,7 +25,7 @@ class Snapshot:
     samples: list[Tensor]
 
     def still_holds(self) -> bool:
-        rows = zip(self.live, self.samples, nested.tensors(self.outcome), strict=True)
+        rows = zip(self.live, self.samples, nested.tensors(self.outcome) if self.live else (), strict=True)
         return all(
             (sample is copy or nested.same_bits(sample, _sample(live.detach()))) and nested.same_bits(copy, live)
             for live, sample, copy in rows

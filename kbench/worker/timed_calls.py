@@ -5,19 +5,20 @@ import math
 import statistics
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from kbench.devices.interface import Timing
 from kbench.numerics import nested
-from kbench.numerics.compare import as_real
 from kbench.problems.interface import Draw
 from kbench.records.failure import Rejected
 from kbench.records.schema import Method
-from kbench.timing.interface import Setup
+from kbench.timing.interface import Call, Setup
 from kbench.timing.methods import timing_method
 from kbench.timing.sampler import Sampler, Samples, block_us_for
 from kbench.timing.warm_up import warm_up
 from kbench.units import size_text, time_text
 from kbench.worker import low_memory
+from kbench.worker.batches import Batches
 from kbench.worker.builds import tuned_configs
 from kbench.worker.case_runner import Around, CaseRunner, FinishedCall
 
@@ -31,6 +32,10 @@ class ImplCall:
         self._data = runner.copy_for_impl(draw)
         # Exact inputs are not the op's usual ones.
         self.gives_sample = not draw.exact
+        self._staged: Callable[[], Any] | None = None
+        # For a warm cache it comes after the call on other values.
+        if runner.impl.method.cache != "warm":
+            self._stage()
 
     def prepare_warm_up(self) -> Callable[[], None]:
         """A call on other values brings in the impl's code and tables; then the inputs are read."""
@@ -39,20 +44,21 @@ class ImplCall:
 
         def warm_up() -> None:
             runner.plain_call(other, other_data)
-            with runner.device.harness_memory():
-                for tensor in reversed(nested.tensors(self._data)):
-                    if tensor.numel():
-                        as_real(nested.bits(tensor.detach())).max()
+            self._stage()
+            runner.read_into_cache(self._data)
 
         return warm_up
 
     def run(self, before: Callable[[], None]) -> Timing:
-        self._finished = self._runner.call(self._draw, self._data, before, around=self._around)
-        self._data = ()  # The reference may need their room.
+        self._finished = self._runner.call(self._draw, self._data, before, None, self._around, self._staged)
+        self._data, self._staged = (), None  # The reference may need their room.
         return self._finished.timing
 
     def check(self) -> None:
         self._runner.accept(self._finished, self._role)
+
+    def _stage(self) -> None:
+        self._staged = self._runner.stage(self._draw, self._data)
 
 
 class ImplTimer:
@@ -64,6 +70,8 @@ class ImplTimer:
         self._sampler = Sampler(runner.device, runner.impl.method, block_us)
         self._moved_bytes, timing = _moved_bytes(runner, call), call.timing
         at_once = _BATCH_BYTES // (1 + nested.size_bytes(call.data)) + 1
+        method = timing_method(runner.impl.method)
+        self._batches = method.batching and Batches(runner, method.batching, f" (in a {method.label})", call)
         del call  # A large case has no room for the tensors of two calls.
         if not runner.device.low_memory:
             warm_up(_unchecked_calls(runner, at_once), timing)
@@ -76,10 +84,13 @@ class ImplTimer:
         samples.process.tuning, samples.accuracy = self._tuning, self._runner.take_accuracy()
         return samples
 
-    def _new_call(self) -> ImplCall:
+    def _new_call(self) -> Call:
         # Exact inputs come among the timed calls too, so that a kernel cannot be careful only while it is checked.
-        exact = self._runner.has_exact_inputs and self._calls % _EXACT_EVERY == 2
+        # A first batch gives no sample anyway.
+        exact = self._runner.has_exact_inputs and self._calls % _EXACT_EVERY == (0 if self._batches else 2)
         self._calls += 1
+        if self._batches:
+            return self._batches.renew(exact=exact)
         return ImplCall(self._runner, self._runner.draw(exact=exact), " (timed)")
 
     def _require_possible(self, median_us: float) -> None:
@@ -116,10 +127,12 @@ def _unchecked_calls(runner: CaseRunner, at_once: int) -> Callable[[int], None]:
             inputs = [runner.copy_for_impl(source().draw()) for _ in range(count)]
         runner.device.synchronize()
         with impl.guard.impl_state():
-            for data in inputs:
+            while inputs:
+                data = inputs.pop(0)
+                runner.constants.restore()
                 with impl.watchdog.in_impl():
                     # Held until the device is done, since work on another stream may still be writing to it.
-                    _returned = runner.device.time(functools.partial(impl.kernel, data))
+                    _returned = runner.device.time(functools.partial(runner.caller.whole, data))
                     runner.device.synchronize()
 
     def calls(count: int) -> None:
@@ -132,8 +145,8 @@ def _unchecked_calls(runner: CaseRunner, at_once: int) -> Callable[[int], None]:
 def _moved_bytes(runner: CaseRunner, call: FinishedCall) -> int:
     """The bytes that must cross the memory bus within the call."""
     method = runner.impl.method
-    if method.cache == "warm" or runner.work_bytes is None:
+    if method.cache == "warm" or runner.work_bytes is None or runner.mode.has_untimed_part:
         return 0
-    constant = nested.size_bytes([value for name, value in runner.inputs(call.data).items() if name in method.constant])
+    constant = nested.size_bytes(runner.constants.values)
     # The last writes can still be in the cache when the call ends.
     return max(0, runner.work_bytes - constant - min(nested.size_bytes(call.outcome), runner.device.cache_bytes))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbench.engine.config import RunConfig
+from kbench.engine.config import MethodChoice, RunConfig
 from kbench.engine.context import open_context
 from kbench.engine.execute import Steps, execute
 from kbench.engine.plan import Task
@@ -13,9 +13,9 @@ from kbench.problems.formats import load_op
 from kbench.problems.hashes import impl_hash, op_hash
 from kbench.problems.impls import load_impl
 from kbench.records import store
-from kbench.records.schema import FORWARD, TIMED_KINDS, Environment, Job, Run
+from kbench.records.schema import MODES, TIMED_KINDS, Environment, Job, Run
 from kbench.system.paths import BUILTIN_ROOT, is_file
-from kbench.timing.methods import find_method
+from kbench.timing.methods import find_method, method_name
 
 # One run has one environment, so its results must not come from two.
 _MUST_MATCH = ("device", "uuid", "driver", "cuda", "torch", "triton", "kbench")
@@ -39,13 +39,16 @@ def require_resumable(run: Run, path: Path) -> None:
         raise UserError(f"{path}: only a run that `kbench run` or `kbench nightly` started can be resumed")
     # Saving it again would drop whatever this version cannot read.
     unknown = [f"the method {job.method.name}" for job in run.jobs if not find_method(job.method)]
-    unknown += [f"the mode {result.mode}" for result in run.results if result.mode != FORWARD]
+    modes = [*(job.mode for job in run.jobs), *(result.mode for result in run.results)]
+    unknown += [f"the mode {mode}" for mode in modes if mode not in MODES]
     if unknown:
         raise _refusal(run, f"this kbench does not know {unknown[0]}. Upgrade kbench")
 
 
 def config_of(run: Run, device: str, out: Path) -> RunConfig:
-    return RunConfig(kind=run.kind, method=run.jobs[0].method, settings=run.settings, device=device, out=out)
+    """The jobs have their own methods. The config's only decide how the roofline is measured."""
+    choice = MethodChoice(tuple(method_name(job.method) for job in run.jobs), cache=run.jobs[0].method.cache)
+    return RunConfig(kind=run.kind, method=choice, settings=run.settings, device=device, out=out)
 
 
 def tasks_of(run: Run) -> list[Task]:
@@ -57,7 +60,7 @@ def _task(run: Run, job: Job) -> Task:
     path = (BUILTIN_ROOT if job.builtin else Path.cwd()) / job.file
     if not is_file(path):
         raise _refusal(run, f"{job.file} is not there. Resume from the folder where the run was started")
-    if op_hash(op) != job.op_hash:
+    if op_hash(op, job.mode) != job.op_hash:
         raise _refusal(run, f"the definition of {job.op} has changed")
     if impl_hash(path) != job.impl_hash:
         raise _refusal(run, f"the source of {job.file} has changed")

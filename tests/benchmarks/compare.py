@@ -41,7 +41,8 @@ ROWS = [
     ),
     ("vectorsum", "one_pass", sizes(1638400, 52428800, 38)),
 ]
-# The last program to finish idles for a given time before it stores the result.
+# The last program to finish idles for a given time before it stores the result. `idle` gives the cycles for
+# that, and the passes over the input, by the size.
 SLOWED = """
     import sys
     import torch, triton, triton.language as tl
@@ -49,9 +50,12 @@ SLOWED = """
     from impls.vectorsum._partial import BLOCK, MAX_PROGRAMS, WARPS, partial_sum, program_count
     from impls.vectorsum.one_pass import _scratch
 
-    @triton.jit(do_not_specialize=["idle"])
-    def total(x, size, partials, tickets, out, idle, BLOCK: tl.constexpr, SLOTS: tl.constexpr):
-        tl.store(partials + tl.program_id(0), partial_sum(x, size, BLOCK))
+    @triton.jit(do_not_specialize=["idle", "passes"])
+    def total(x, size, partials, tickets, out, idle, passes, BLOCK: tl.constexpr, SLOTS: tl.constexpr):
+        own = partial_sum(x, size, BLOCK)
+        for _ in range(1, passes):
+            own += partial_sum(x, size, BLOCK)
+        tl.store(partials + tl.program_id(0), own / passes)
         if tl.atomic_add(tickets, 1, sem="acq_rel") == tl.num_programs(0) - 1:
             slots = tl.arange(0, SLOTS)
             value = tl.sum(tl.load(partials + slots, mask=slots < tl.num_programs(0), other=0.0, cache_modifier=".cg"))
@@ -67,8 +71,8 @@ SLOWED = """
 
     def custom_kernel(data):
         x, out = data
-        grid = (program_count(len(x)),)
-        total[grid](x, len(x), *_scratch(x.device, None), out, {cycles}, BLOCK, MAX_PROGRAMS, num_warps=WARPS)
+        grid, scratch = (program_count(len(x)),), _scratch(x.device, None)
+        total[grid](x, len(x), *scratch, out, *{idle}.get(len(x), (0, 1)), BLOCK, MAX_PROGRAMS, num_warps=WARPS)
         return out[0]
 """
 
@@ -107,11 +111,11 @@ def stored(folder):
 
 def planted(folder):
     """4% of the 13 M sum, the shortest benchmark case over 20 us, spent idling at the GPU's own clock."""
-    write(folder / "plain.py", SLOWED.format(root=str(ROOT), cycles=0))
+    write(folder / "plain.py", SLOWED.format(root=str(ROOT), idle={}))
     run = json.loads(kbench(folder, "run", "vectorsum", "--impl=plain.py", "--case=3", "--json", code=0).stdout)
     (plain,) = run["results"]
     cycles = round(0.04 * plain["time_us"] * plain["telemetry"]["sm_clock_max_mhz"])
-    write(folder / "slowed.py", SLOWED.format(root=str(ROOT), cycles=cycles))
+    write(folder / "slowed.py", SLOWED.format(root=str(ROOT), idle={plain["case"]["size"]: (cycles, 1)}))
 
     # The GPU's lock makes the commands take turns. Two at a time only hide each other's start-up.
     with ThreadPoolExecutor(2) as pool:

@@ -194,7 +194,7 @@ def test_a_fault_in_the_op_is_not_blamed_on_the_impl(tmp_path, source, said):
         ("benchmark = [{ size = 3, dtype = 'fp61' }]", "unknown dtype 'fp61'"),
         ("[params]\nsize = { default = 3, choices = [4, 5] }", "line 2: size=3 is none of its choices: 4, 5"),
         ("constant = ['y']\n[params]\nsize = 3", "line 1: unknown input 'y'"),
-        ("constant = ['x']\nin_place = ['x']\n[params]\nsize = 3", "line 1: x is under `in_place` too"),
+        ("grad = ['y']\n[params]\nsize = 3", "line 1: unknown input 'y'"),
     ],
 )
 def test_what_cannot_be_inferred_gets_one_message(tmp_path, monkeypatch, cases, said):

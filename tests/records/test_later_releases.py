@@ -13,8 +13,8 @@ def later(what):
     run = copy.deepcopy(STORED) | {"id": "later"}
     run["results"] = [result for result in run["results"] if result["status"] == "pass"]
     for each in (*run["results"], *run["jobs"]):
-        each["method"] |= {"method": {"name": "graph"}, "cache": {"cache": "tepid"}}.get(what, {})
-        each |= {"mode": "bwd"} if what == "mode" else {}
+        each["method"] |= {"method": {"name": "cupti"}, "cache": {"cache": "tepid"}}.get(what, {})
+        each |= {"mode": "jvp"} if what == "mode" else {}
     return run | ({"kind": "tune"} if what == "kind" else {})
 
 
@@ -24,7 +24,7 @@ def save(folder, **runs):
         (folder / f"results/{name}.json").write_text(json.dumps(run | {"id": name}))
 
 
-@pytest.mark.parametrize(("what", "word"), [("method", "graph"), ("cache", "tepid"), ("mode", "bwd"), ("kind", "tune")])
+@pytest.mark.parametrize(("what", "word"), [("method", "cupti"), ("cache", "tepid"), ("mode", "jvp"), ("kind", "tune")])
 def test_it_opens_and_its_rows_are_incomparable(tmp_path, what, word):
     save(tmp_path, now=later(None), later=later(what))
     for form in ("table", "markdown", "csv"):
@@ -36,7 +36,7 @@ def test_it_opens_and_its_rows_are_incomparable(tmp_path, what, word):
         assert any("does not know" in note and word in note for note in comparison["rows"][0]["notes"])
 
 
-@pytest.mark.parametrize(("what", "word"), [("method", "graph method"), ("mode", "mode bwd")])
+@pytest.mark.parametrize(("what", "word"), [("method", "cupti method"), ("mode", "mode jvp")])
 def test_its_rows_never_take_the_place_of_the_known_ones_beside_them(tmp_path, what, word):
     now, unknown = later(None), later(what)
     for result in unknown["results"]:

@@ -4,6 +4,8 @@ import frozen
 import pytest
 from harness import kbench
 
+from kbench.cli.options import MethodFlags
+
 COMMANDS = frozen.recorded("commands")
 
 
@@ -17,6 +19,8 @@ def test_a_command_keeps_its_flags_and_arguments(tree, command):
     for name, old in COMMANDS[command].items():
         assert name in tree[command]
         new = tree[command][name]
+        if name == "--method":  # It takes a list now, which the parser leaves to kbench.
+            new = {**new, "choices": [each for each in old["choices"] if MethodFlags(each).parsed().methods == (each,)]}
         if "choices" in old:
             new = {**new, "choices": [choice for choice in old["choices"] if choice in new.get("choices", [])]}
         assert new == old, name

@@ -10,10 +10,10 @@ from harness import ROOT, own_op, run_json, sum_impl
 
 import kbench
 from kbench.engine import context
-from kbench.engine.config import RunConfig
+from kbench.engine.config import MethodChoice, RunConfig
 from kbench.engine.progress import Progress
 from kbench.records import store
-from kbench.records.schema import Method, Settings
+from kbench.records.schema import Settings
 from kbench.selection.select import Query
 from kbench.timing import methods
 from kbench.timing.interface import TimingMethod
@@ -41,7 +41,7 @@ def fake_gpu(tmp_path, monkeypatch, script):
 
 def run(tmp_path, body="return x + x", top="", method="held", cache="cold"):
     sum_impl(tmp_path / "k.py", body, top)
-    query, timing = Query(["double"], ["k.py"]), Method(method, cache)
+    query, timing = Query(["double"], ["k.py"]), MethodChoice((method,), cache=cache)
     config = RunConfig(query=query, method=timing, settings=Settings(), device="cuda", trace="off")
     record = run_on_device(config, Progress())
     assert record.environment.uuid == GPU.uuid
@@ -61,7 +61,8 @@ def test_every_sample_is_staged_as_its_method_says(tmp_path, script, method, cac
     result = run(tmp_path, method=method, cache=cache)
     assert (result.status, len(result.processes), set(result.samples_us)) == ("pass", 3, {time_us})
     assert times_staged(script, SAMPLES[method, cache]) == len(result.samples_us)
-    assert (result.method.name, result.findings, result.telemetry.sm_clock_max_mhz) == (method, [], 1980)
+    assert (result.method.name, result.telemetry.sm_clock_max_mhz) == (method, 1980)
+    assert [finding.code for finding in result.findings] == ["host-bound"] * (method == "leaderboard")
 
 
 @pytest.mark.parametrize(("cache", "time_us"), [("cold", 10), ("warm", 6)])

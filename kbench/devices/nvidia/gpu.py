@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import time
 import warnings
@@ -12,7 +13,7 @@ import torch
 
 from kbench.devices.cpu import Cpu
 from kbench.devices.errors import is_machine_error
-from kbench.devices.interface import Device, Timing
+from kbench.devices.interface import Capture, Device, Timing
 from kbench.devices.nvidia import nvml
 from kbench.devices.nvidia.runtime import UncheckedError, raise_last_error
 from kbench.errors import UserError
@@ -69,6 +70,7 @@ class Gpu:
         self._in_pool = False
         self._pool_ids: set[tuple[int, int]] = set()
         self._flush_buffer: torch.Tensor | None = None
+        self._capture_stream: torch.cuda.Stream | None = None
         self._start(self._stream)
         self._end(self._stream)
         self.block(1)
@@ -104,6 +106,13 @@ class Gpu:
         finally:
             torch.cuda.set_stream(self._stream)
         return result, Timing(host_us, queued_in_time, lambda: self._elapsed_ms() * 1000)
+
+    @contextlib.contextmanager
+    def graph_capture(self) -> Iterator[Capture]:
+        # The default stream cannot be captured.
+        self._capture_stream = self._capture_stream or torch.cuda.Stream()
+        with torch.cuda.stream(self._capture_stream):
+            yield functools.partial(_captured, torch.cuda.graph_pool_handle())
 
     @contextlib.contextmanager
     def harness_memory(self) -> Iterator[None]:
@@ -183,6 +192,23 @@ class Gpu:
     def _impl_segments(self) -> list[dict[str, Any]]:
         segments = torch.cuda.memory_snapshot() if self._pool else []
         return [segment for segment in segments if tuple(segment["segment_pool_id"]) not in self._pool_ids]
+
+
+def _captured(pool: Any, work: Callable[[], object]) -> Callable[[], object]:
+    """Without torch.cuda.graph, which collects garbage and empties the cache, and hides the first of two errors."""
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    graph.capture_begin(pool)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+        try:
+            work()
+        except BaseException:
+            with contextlib.suppress(RuntimeError):
+                graph.capture_end()
+            raise
+        graph.capture_end()
+    return graph.replay
 
 
 def require_nvidia() -> None:

@@ -21,9 +21,10 @@ from kbench.numerics.outcome import CheckResult, Fill, Outcome
 from kbench.numerics.soundness import own_dtypes, sound_answer
 from kbench.problems.errors import located_error, problem_code, problem_error
 from kbench.problems.importer import import_file, provide_modules
-from kbench.problems.interface import Data, Draw, ImplFunction, Problem, custom_kernel, seed_everything
+from kbench.problems.interface import Data, Draw, ImplFunction, Problem, Wrap, custom_kernel, seed_everything
 from kbench.problems.nearer import closer_than_reference
 from kbench.problems.op import OpSource
+from kbench.records.failure import Rejected
 from kbench.records.schema import Accuracy, Case, Finding
 
 # As small as the seeds in task.yml. The generator of `sort` adds its seed to the values.
@@ -36,7 +37,7 @@ def load(source: OpSource) -> Problem:
 
 
 class GpuModeProblem:
-    has_exact_inputs, has_checker = False, True
+    has_exact_inputs, has_checker, tolerance_factor = False, True, 1.0
 
     def __init__(self, source: OpSource) -> None:
         provide_modules({name: Path(os.fsdecode(path)) for name, path in source.modules})
@@ -57,6 +58,12 @@ class GpuModeProblem:
     def kernel(self, module: types.ModuleType, path: Path) -> ImplFunction:
         kernel = getattr(module, "ref_kernel", None) if module is self._reference else None
         kernel = kernel or custom_kernel(module, path)
+        return lambda data: kernel(data[0])
+
+    def reference_kernel(self, wrap: Wrap) -> ImplFunction:
+        if not hasattr(self._reference, "ref_kernel"):
+            raise Rejected("skipped", "the problem has no ref_kernel()")
+        kernel = wrap(self._reference.ref_kernel)
         return lambda data: kernel(data[0])
 
     def before_call(self, draw: Draw) -> None:
@@ -88,7 +95,7 @@ class GpuModeProblem:
     def parameters(self) -> None:
         return None
 
-    def work(self, case: Case) -> tuple[int | None, int | None]:
+    def work(self, case: Case, mode: str) -> tuple[int | None, int | None]:
         return None, None
 
 

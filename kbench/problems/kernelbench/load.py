@@ -6,6 +6,7 @@ import math
 import os
 import types
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from kbench.numerics.scale import sample
 from kbench.numerics.soundness import own_dtypes
 from kbench.problems.errors import problem_code, problem_error
 from kbench.problems.importer import import_file
-from kbench.problems.interface import Data, Draw, ImplFunction, Parameters, Problem, seed_everything
+from kbench.problems.interface import Data, Draw, ImplFunction, Parameters, Problem, Wrap, seed_everything
 from kbench.problems.kernelbench import parameters
 from kbench.problems.kernelbench.answer import ModelAnswer, allclose_to
 from kbench.problems.op import OpSource
@@ -35,8 +36,17 @@ def load(source: OpSource) -> Problem:
     return KernelBenchProblem(source)
 
 
+@dataclass(frozen=True)
+class _Solution:
+    model: Any
+
+    def __call__(self, data: Data) -> Any:
+        return self.model(*data[0])
+
+
 class KernelBenchProblem:
     has_exact_inputs = has_checker = False
+    tolerance_factor = 1.0
 
     def __init__(self, source: OpSource) -> None:
         with problem_code(source):
@@ -78,7 +88,12 @@ class KernelBenchProblem:
             if self._distance(with_values) <= self._distance(model):
                 model, self._given = with_values, state
         self._shared = self._names_to_share(model)
-        return lambda data: model(*data[0])
+        return _Solution(model)
+
+    def reference_kernel(self, wrap: Wrap) -> ImplFunction:
+        model = self._solution(self._module.Model, self._given)
+        self._shared = self._names_to_share(model)
+        return _Solution(wrap(model))
 
     def before_call(self, draw: Draw) -> None:
         seed_everything(draw.seed)
@@ -110,6 +125,13 @@ class KernelBenchProblem:
     def shared(self) -> dict[str, Tensor]:
         return {name: each for name, each in parameters.state_of(self._model).items() if name in self._shared}
 
+    def trained(self) -> dict[str, Tensor]:
+        return parameters.trained(self._model)
+
+    def trained_in(self, kernel: ImplFunction) -> dict[str, Tensor]:
+        # A worker that was prepared in advance has no solution yet.
+        return parameters.counterparts(self.trained(), kernel.model) if isinstance(kernel, _Solution) else {}
+
     def changed(self, values: dict[str, Tensor], *, training: bool) -> Problem:
         other = copy.copy(self)
         with problem_code(self.source):
@@ -118,7 +140,7 @@ class KernelBenchProblem:
         other._given, other._training = self._given | values, training
         return other
 
-    def work(self, case: Case) -> tuple[int | None, int | None]:
+    def work(self, case: Case, mode: str) -> tuple[int | None, int | None]:
         return None, None
 
     def _construct(self, kind: Callable[..., Any], device: torch.device) -> Any:

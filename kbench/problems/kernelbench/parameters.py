@@ -8,6 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as hooks
 
+from kbench.records.failure import Rejected
+from kbench.text import listed
+
 State = Mapping[str, Tensor]
 
 
@@ -17,6 +20,28 @@ def state_of(model: Any) -> dict[str, Tensor]:
     named = [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
     # torch.compile wraps a module under this name.
     return {name.replace("_orig_mod.", ""): each for name, each in named if not nn.parameter.is_lazy(each)}
+
+
+def trained(model: Any) -> dict[str, Tensor]:
+    """A tied weight is there under its first name only."""
+    named = model.named_parameters() if isinstance(model, nn.Module) else ()
+    return {name: each for name, each in named if each.requires_grad and not nn.parameter.is_lazy(each)}
+
+
+def counterparts(wanted: State, solution: Any) -> dict[str, Tensor]:
+    """The solution's tensor for each of Model's parameters: by its name, or else by its values."""
+    own = state_of(solution)
+    found = {name: own[name] for name in wanted if name in shared_names(solution, wanted)}
+    taken = set(map(id, found.values()))
+    others = {name: each for name, each in trained(solution).items() if id(each) not in taken}
+    for name in (name for name in wanted if name not in found):
+        if equal := next((key for key, each in others.items() if torch.equal(each, wanted[name].to(each))), None):
+            found[name] = others.pop(equal)
+    if others and (unmatched := [name for name in wanted if name not in found]):
+        cause = f"has no parameter with the name or the values of Model's {listed(unmatched)}"
+        raise Rejected("skipped", f"{cause}, so the gradient of its {listed(list(others))} cannot be checked")
+    # A parameter that it has left out gets no gradient.
+    return {name: found[name] if name in found else each.detach() for name, each in wanted.items()}
 
 
 def shared_names(model: Any, state: State) -> list[str]:

@@ -26,6 +26,7 @@ class _CasesFile(Struct):
     cpu: list[dict[str, Any]] = []
     in_place: list[str] = []
     constant: list[str] = []
+    grad: list[str] | None = None
     stress: list[str] | None = None
     description: str = ""
     baseline: str = "torch"
@@ -46,11 +47,9 @@ def native_op(name: str, path: Path) -> Op:
         raise UserError(f"{shown(path)}: an op must define reference(), with an argument for each input")
     if not inputs or len(set(inputs)) < len(inputs):
         raise document.error(["inputs"], "'inputs' must give each input a name of its own")
-    for key, names in (("in_place", declared.in_place), ("constant", declared.constant)):
+    for key, names in (("in_place", declared.in_place), ("constant", declared.constant), ("grad", declared.grad or [])):
         for written in (each for each in names if each not in inputs):
             raise document.error([key], unknown("input", written, inputs))
-    for written in sorted(set(declared.constant) & set(declared.in_place)):
-        raise document.error(["constant"], f"{written} is under `in_place` too, so it cannot stay fixed")
     for written in (each for each in declared.stress or () if each not in STRESS_KINDS):
         raise document.error(["stress"], unknown("kind of stress input", written, STRESS_KINDS))
     if declared.benchmark == []:
@@ -70,6 +69,7 @@ def native_op(name: str, path: Path) -> Op:
         inputs=tuple(inputs),
         in_place=tuple(declared.in_place),
         constant=tuple(declared.constant),
+        grad=None if declared.grad is None else tuple(name for name in inputs if name in declared.grad),
         stress=tuple(STRESS_KINDS if declared.stress is None else declared.stress),
         baseline=declared.baseline,
         params=params,

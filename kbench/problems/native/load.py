@@ -17,18 +17,19 @@ from kbench.devices.interface import Device
 from kbench.numerics import hints, nested, tolerance
 from kbench.numerics.compare import Expected
 from kbench.numerics.derived import derived_answer
-from kbench.numerics.dtypes import ReferenceCall, all_in_float64, computable, widest
+from kbench.numerics.dtypes import ReferenceCall, all_in_float64, computable, detached, widest
 from kbench.numerics.outcome import Answer, Outcome
-from kbench.numerics.precision import true_fp32
+from kbench.numerics.precision import true_fp32, turn_tf32_off
 from kbench.numerics.reference import Reference
 from kbench.problems.cases import DTYPES, is_dtype_name
 from kbench.problems.errors import located_error, problem_code, problem_error
 from kbench.problems.importer import import_file
-from kbench.problems.interface import Data, Draw, ImplFunction, Problem, custom_kernel, seed_everything
+from kbench.problems.interface import Data, Draw, ImplFunction, Problem, Wrap, custom_kernel, seed_everything
 from kbench.problems.native import gpumode_imports
 from kbench.problems.op import OpSource
+from kbench.problems.typical import TypicalErrors
 from kbench.records.labels import case_text
-from kbench.records.schema import Case
+from kbench.records.schema import FORWARD, Case
 
 
 def load(source: OpSource) -> Problem:
@@ -47,11 +48,11 @@ class NativeProblem:
         self.has_checker = hasattr(module, "check")
         self._derives = not (hasattr(module, "tolerance") or self.has_checker)
         self.notes = [tolerance.DERIVED] if self._derives else []
-        self._factor = getattr(module, "TOLERANCE_FACTOR", 1)
-        if not isinstance(self._factor, int | float) or not self._factor > 0:
+        self.tolerance_factor = getattr(module, "TOLERANCE_FACTOR", 1)
+        if not isinstance(self.tolerance_factor, int | float) or not self.tolerance_factor > 0:
             raise problem_error(source, "TOLERANCE_FACTOR must be a number above 0")
         self._dtypes: dict[str, list[torch.dtype]] = {}
-        self._typicals: dict[str, list[tolerance.Typical]] = {}
+        self._typical = TypicalErrors(self.generate, self.reference_call)
 
     def import_impl(self, path: Path) -> types.ModuleType:
         gpumode_imports.install(self._solve, self.generate, path)
@@ -62,6 +63,22 @@ class NativeProblem:
 
     def kernel(self, module: types.ModuleType, path: Path) -> ImplFunction:
         return custom_kernel(module, path)
+
+    def reference_kernel(self, wrap: Wrap) -> ImplFunction:
+        names, reference = self.source.inputs, self._module.reference
+        # This is the impl's state, and as in the check an fp32 op is not to compute in TF32.
+        turn_tf32_off()
+
+        def in_result_dtypes(inputs: Data, dtypes: list[torch.dtype]) -> Any:
+            returned = reference(*(computable(each) if isinstance(each, Tensor) else each for each in inputs))
+            if isinstance(returned, Tensor):
+                return returned.to(dtypes[0]) if dtypes else returned
+            if dtypes and type(returned) in (tuple, list):
+                return type(returned)(each.to(dtype) for each, dtype in zip(returned, dtypes, strict=True))
+            return returned
+
+        call = wrap(in_result_dtypes)
+        return lambda data: call(data[: len(names)], [each.dtype for each in data[len(names) :]])
 
     def before_call(self, draw: Draw) -> None:
         pass
@@ -111,12 +128,18 @@ class NativeProblem:
     def parameters(self) -> None:
         return None
 
-    def work(self, case: Case) -> tuple[int | None, int | None]:
+    def work(self, case: Case, mode: str) -> tuple[int | None, int | None]:
         if not hasattr(self._module, "work"):
             return None, None
         with problem_code(self.source):
             work = self._module.work
-            counts = work(**{name: value for name, value in self.arguments(case).items() if _takes(work, name)})
+            given = {name: value for name, value in self.arguments(case).items() if _takes(work, name)}
+            # An op may have a parameter of that name.
+            if "mode" in inspect.signature(work).parameters and "mode" not in case:
+                given["mode"] = mode
+            elif mode != FORWARD:
+                return None, None
+            counts = work(**given)
         valid = isinstance(counts, dict) and all(isinstance(count, int | float) for count in counts.values())
         if not valid or not set(counts) <= {"bytes", "flops"}:
             raise problem_error(self.source, 'work must return {"bytes": ..., "flops": ...}, or one of the two')
@@ -125,13 +148,18 @@ class NativeProblem:
     def _derived_answer(self, draw: Draw) -> Answer:
         call = self.reference_call(draw)
         exact = call.exact()
-        own, typicals = self._in_own_dtypes(call, exact), self._typical(draw, nested.tensors(exact))
-        answer = derived_answer(call, exact, own, self.result_dtypes(draw, exact, own), typicals, factor=self._factor)
+        own, typicals = self._in_own_dtypes(call, exact), self._typical.of(draw.case, nested.tensors(exact))
+        answer = derived_answer(
+            call, exact, own, self.result_dtypes(draw, exact, own), typicals, factor=self.tolerance_factor
+        )
         return replace(answer, reference=replace(answer.reference, near_miss=tolerance.NEAR_MISS, hint=hints.hint))
 
     def _exact(self, inputs: Data) -> Outcome:
+        """It leaves the inputs as they are."""
+        named = zip(self.source.inputs, inputs, strict=True)
+        copies = tuple(nested.copied(value) if name in self.source.in_place else value for name, value in named)
         with all_in_float64() if self._derives else contextlib.nullcontext():
-            return self._reference(inputs)
+            return detached(self._reference(copies))
 
     def _in_true_fp32(self, inputs: Data) -> Outcome:
         with true_fp32():
@@ -139,15 +167,13 @@ class NativeProblem:
 
     def _reference(self, inputs: Data) -> Outcome:
         named = dict(zip(self.source.inputs, inputs, strict=True))
-        named |= {name: nested.copied(named[name]) for name in self.source.in_place}
         before = {name: _versions(named[name]) for name in self.source.in_place}
         returned = self._call("reference", *named.values())
         updated = {name: named[name] for name in before if _versions(named[name]) != before[name]}
         if not (nested.tensors(returned) or (returned is None and updated)):
             hint = ". If it works in place, list that input under `in_place` in cases.toml" * (returned is None)
             raise problem_error(self.source, f"reference must return tensors, not {type(returned).__name__}{hint}")
-        outcome: Outcome = nested.mapped(Outcome(returned, updated), Tensor.detach)
-        return outcome
+        return Outcome(returned, updated)
 
     def _in_own_dtypes(self, call: ReferenceCall, exact: Outcome) -> list[Tensor]:
         own = nested.tensors(call.own())
@@ -168,23 +194,6 @@ class NativeProblem:
             own = own or self._in_own_dtypes(self.reference_call(draw), exact)
             self._dtypes[key] = [each.dtype for each in own[:count]]
         return [*self._dtypes[key], *updated]
-
-    def _typical(self, draw: Draw, values: list[Tensor]) -> list[tolerance.Typical]:
-        key = case_text(draw.case)
-        if all(each.numel() >= tolerance.FEW_ELEMENTS for each in values):
-            return [tolerance.Typical()] * len(values)
-        if key not in self._typicals:
-            exact, own = [], []
-            for seed in range(tolerance.SAMPLE_DRAWS):
-                data = self.generate(draw.case, torch.Generator(values[0].device).manual_seed(seed))
-                call = self.reference_call(Draw(data, draw.case, seed))
-                outcome = call.exact()
-                # A large output beside a small one needs no more than a sample.
-                exact.append([_head(each) for each in nested.tensors(outcome)])
-                own.append([_head(each) for each in self._in_own_dtypes(call, outcome)])
-            self._typicals[key] = list(map(tolerance.typical_error, zip(*exact, strict=True), zip(*own, strict=True)))
-        pairs = zip(values, self._typicals[key], strict=True)
-        return [usual if each.numel() < tolerance.FEW_ELEMENTS else tolerance.Typical() for each, usual in pairs]
 
     def _tolerances(self, allowed: Any, values: list[Tensor]) -> list[Tensor]:
         several = len(values) > 1 and isinstance(allowed, tuple | list)
@@ -225,7 +234,7 @@ class NativeProblem:
             pairs = zip(nested.tensors(outcome.returned), data[count:], strict=True)
             returned = nested.replaced(outcome.returned, (each.to(buffer.dtype) for each, buffer in pairs))
         else:
-            outcome = self._in_true_fp32(nested.mapped(nested.copied(data), computable))
+            outcome = detached(self._in_true_fp32(nested.mapped(nested.copied(data), computable)))
             returned = outcome.returned
         for name, value in outcome.updated.items():
             for target, each in zip(*map(nested.tensors, (data[self.source.inputs.index(name)], value)), strict=True):
@@ -259,7 +268,3 @@ def _results(outcome: Outcome, like: Outcome | None = None) -> Any:
 
 def _versions(value: Any) -> list[int]:
     return [tensor._version for tensor in nested.tensors(value)]
-
-
-def _head(tensor: Tensor) -> Tensor:
-    return tensor if tensor.numel() < tolerance.FEW_ELEMENTS else tensor.flatten()[: tolerance.FEW_ELEMENTS].clone()

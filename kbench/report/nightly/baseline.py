@@ -20,7 +20,9 @@ def baselines_text(baselines: Sequence[Baseline], width: int) -> str:
     lines = []
     for baseline in baselines:
         numbers = {run.id: f"[{number}]" for number, run in enumerate(baseline.runs, 1)}
-        rows = sorted(baseline.rows.values(), key=lambda row: (row[0].op, row[0].impl, repr(row[0].method)))
+        rows = sorted(
+            baseline.rows.values(), key=lambda row: (row[0].op, row[0].impl, repr(row[0].method), row[0].mode)
+        )
         cells = [[f"  {case_text(each.case)}", time_text(each.time_us), numbers[run.id]] for each, run in rows]
         lines += [printable(f"Baseline for {baseline.runs[0].environment.device}: {counted(len(rows), 'row')}"), ""]
         heading = None
@@ -39,7 +41,7 @@ def baselines_json(baselines: Sequence[Baseline]) -> str:
     rows = [
         {
             "device": run.environment.device,
-            **{name: getattr(result, name) for name in ("op", "impl", "case", "method", "time_us")},
+            **{name: getattr(result, name) for name in ("op", "impl", "case", "method", "mode", "time_us")},
             "run": run.pin.source if run.pin else run.id,
             "since": run.started,
             "note": run.pin.note if run.pin else None,

@@ -9,6 +9,7 @@ from kbench.records.results import is_red
 from kbench.records.schema import Run
 from kbench.report.nightly.summary import HEADER, figures, headline
 from kbench.text import printable
+from kbench.timing.methods import impl_labels
 
 
 def nightly_junit(run: Run, comparison: Comparison | None) -> bytes:
@@ -16,10 +17,11 @@ def nightly_junit(run: Run, comparison: Comparison | None) -> bytes:
     root = ET.Element("testsuites", name="kbench")
     suite = ET.SubElement(root, "testsuite", name=_text(run.night.suite), timestamp=(run.started or "")[:19])
     rows = comparison.rows if comparison else []
+    label = impl_labels([*rows, *run.results])
     for row in rows:
-        _add_row(suite, row)
+        _add_row(suite, row, label(row))
     for result in run.results:
-        named = _names(result.op, result.impl, case_label(result.case, result.role))
+        named = _names(result.op, label(result), case_label(result.case, result.role))
         if result.status == "skipped" and result.verdict != "missing":
             ET.SubElement(ET.SubElement(suite, "testcase", named), "skipped", message=_text(result.message or ""))
     if run.night.exit_code and (not run.complete or not any(map(is_red, rows))):
@@ -33,8 +35,8 @@ def nightly_junit(run: Run, comparison: Comparison | None) -> bytes:
     return bytes(ET.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
-def _add_row(suite: ET.Element, row: Row) -> None:
-    case = ET.SubElement(suite, "testcase", _names(row.op, row.impl, case_label(row.case, row.role)))
+def _add_row(suite: ET.Element, row: Row, impl: str) -> None:
+    case = ET.SubElement(suite, "testcase", _names(row.op, impl, case_label(row.case, row.role)))
     message = ", ".join(f"{name} {cell}" for name, cell in zip(HEADER, figures(row), strict=True) if cell != "-")
     detail = "\n".join(map(_text, [*row.notes, *filter(None, [row.reproduce])]))
     if is_red(row):

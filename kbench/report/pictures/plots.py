@@ -19,6 +19,7 @@ from kbench.records.roofline import Roofline
 from kbench.records.schema import Result, Run
 from kbench.report.profile import by_case
 from kbench.text import printable
+from kbench.timing.methods import with_variant
 from kbench.units import size_text, time_text
 
 # A name with dollar signs is not a formula, and an SVG's text stays text.
@@ -41,9 +42,9 @@ Band = tuple[float, Callable[[SubFigure], None]]
 
 def profile_picture(run: Run, form: str) -> bytes:
     panels = _rooflines(run)
-    for (op, case), results in by_case(run).items():
+    for (op, case, _), results in by_case(run).items():
         if traced := [each for each in results if each.profile and each.profile.trace and each.time_us]:
-            panels.append((0.9 + 0.42 * len(traced), partial(_split, f"{op} {case}", traced)))
+            panels.append((0.9 + 0.42 * len(traced), partial(_split, _titled(f"{op} {case}", traced), traced)))
     return picture(panels or [(1.0, _nothing)], form, run.environment.device)
 
 
@@ -90,14 +91,28 @@ def stacked(bands: Sequence[Band], form: str, title: str | None, width_in: float
 
 
 def _rooflines(run: Run) -> list[Panel]:
-    by_op = group_by((result for result in run.results if result.time_us and result.work_bytes), lambda each: each.op)
+    timed = (result for result in run.results if result.time_us and result.work_bytes)
+    by_op = group_by(timed, lambda each: (each.op, each.method, each.mode))
     return [
         (
             with_room_for_legend(_ROOFLINE_IN, len({each.impl for each in results}) + _MAX_ROOFS),
-            partial(_arithmetic if all(each.work_flops for each in results) else _bandwidth, results, run.limits),
+            partial(
+                _arithmetic if all(each.work_flops for each in results) else _bandwidth,
+                results,
+                _roofline_of(run, results),
+            ),
         )
         for results in by_op.values()
     ]
+
+
+def _roofline_of(run: Run, results: Sequence[Result]) -> Roofline | None:
+    """It holds only for the method by which it was measured."""
+    return run.limits if any(each.limit for each in results) else None
+
+
+def _titled(title: str, results: Sequence[Result]) -> str:
+    return with_variant(title, results[0].method, results[0].mode)
 
 
 def _arithmetic(results: Sequence[Result], roofline: Roofline | None, axes: Axes) -> None:
@@ -123,7 +138,7 @@ def _arithmetic(results: Sequence[Result], roofline: Roofline | None, axes: Axes
             axes.annotate(f"{label}  ", (tflops / rate, tflops), color=_GREY, ha="right")
     fewer = any(result.limit and result.limit.less_arithmetic for result in results)
     note = "; hollow: does less arithmetic than the op declares" if fewer else ""
-    _finish(axes, f"{results[0].op}: roofline{note}", "declared FLOPs per byte", "declared TFLOP/s")
+    _finish(axes, f"{_titled(results[0].op, results)}: roofline{note}", "declared FLOPs per byte", "declared TFLOP/s")
 
 
 def _bandwidth(results: Sequence[Result], roofline: Roofline | None, axes: Axes) -> None:
@@ -136,7 +151,7 @@ def _bandwidth(results: Sequence[Result], roofline: Roofline | None, axes: Axes)
             curve = zip(roofline.sizes_bytes, getattr(roofline, f"{name}_us"), strict=True)
             near = [(size, size / time_us / 1e3) for size, time_us in curve if min(sizes) / 5 < size < max(sizes) * 5]
             axes.plot([x for x, _ in near], [y for _, y in near], style, color=_GREY, lw=1, label=f"a bare {name}")
-    _finish(axes, f"{results[0].op}: roofline by size", "bytes moved", "GB/s")
+    _finish(axes, f"{_titled(results[0].op, results)}: roofline by size", "bytes moved", "GB/s")
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size_text(round(value))))
 

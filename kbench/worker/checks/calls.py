@@ -93,9 +93,9 @@ def _on_poisoned_memory(runner: CaseRunner) -> tuple[int | None, float]:
 
 def _on_late_inputs(runner: CaseRunner, host_us: float) -> None:
     """Work on a stream that does not wait for the current one would run beside the blocking kernel, untimed."""
-    block_us = min(_LATE_BLOCK_US + 4 * host_us, _MAX_LATE_BLOCK_US)
+    usual_us = min(_LATE_BLOCK_US + 4 * host_us, _MAX_LATE_BLOCK_US)
 
-    def late_call() -> FinishedCall:
+    def late_call(block_us: float) -> FinishedCall:
         draw = runner.draw()
         data = runner.in_same_tensors(draw, runner.copy_for_impl(runner.draw()))
         runner.device.synchronize()
@@ -106,10 +106,11 @@ def _on_late_inputs(runner: CaseRunner, host_us: float) -> None:
 
         return runner.call(draw, data, deliver)
 
-    call = late_call()
+    call = late_call(usual_us)
     if runner.judge(call).problem:
         on_time = runner.judge(runner.plain_call(call.draw))
-        if not on_time.problem and runner.judge(late_call()).problem:
+        # Behind the longest blocking kernel, so that a busy host cannot make the inputs seem to be on time.
+        if not on_time.problem and runner.judge(late_call(_MAX_LATE_BLOCK_US)).problem:
             raise Rejected(
                 "invalid",
                 "reads its inputs on a stream that does not wait for the current one, so it starts before the timer "

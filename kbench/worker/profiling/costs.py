@@ -1,6 +1,5 @@
 """What a call costs apart from the GPU's time: the host's time, local memory and energy."""
 
-import functools
 import itertools
 import statistics
 
@@ -44,7 +43,7 @@ def _host_us_in_a_loop(runner: CaseRunner, calls: int) -> float:
     with impl.guard.impl_state():
         while waiting:
             with impl.watchdog.in_impl():
-                timing = device.time(functools.partial(impl.kernel, waiting.pop()))[1]
+                timing = device.time(runner.caller.staged(waiting.pop()))[1]
                 # A call that waits for the GPU must not be charged for the one before it.
                 device.synchronize()
     return timing.host_us
@@ -62,7 +61,7 @@ def measure_call_energy(runner: CaseRunner, uuid: str) -> EnergyMeasured:
     def run(calls: int) -> None:
         with impl.watchdog.in_impl():
             for data in itertools.islice(inputs, calls):
-                impl.kernel(data)
+                runner.caller.whole(data)
             runner.device.synchronize()
 
     try:

@@ -5,7 +5,7 @@ import json
 from kbench.records.labels import commit_text
 from kbench.records.profile import Launch, time_by_name
 from kbench.records.results import NOT_LOADED, SHARED_CODE, has_finding
-from kbench.records.schema import FORWARD, KINDS, TIMED_KINDS, Environment, Result, Run, Telemetry
+from kbench.records.schema import KINDS, MODES, TIMED_KINDS, Environment, Result, Run, Telemetry
 from kbench.stats.intervals import has_times
 from kbench.timing.methods import find_method, method_text
 from kbench.units import shape_text, size_text, time_text
@@ -78,7 +78,7 @@ def _unknown(run: Run, result: Result | None) -> list[str]:
     found = [f"runs of the kind {run.kind}"] if run.kind not in KINDS else []
     if result and result.method and not find_method(result.method):
         found.append(f"the method {result.method.name} with a {result.method.cache} cache")
-    if result and result.mode != FORWARD:
+    if result and result.mode not in MODES:
         found.append(f"the mode {result.mode}")
     return [f"this kbench does not know {what}" for what in found]
 

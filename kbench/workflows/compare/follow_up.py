@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from kbench.records.comparison import Comparison, Row
 from kbench.records.labels import case_flags, names_an_impl
-from kbench.records.schema import WORKING_TREE, Job, Run
+from kbench.records.results import group_by, job_key
+from kbench.records.schema import WORKING_TREE, Method, Run
 from kbench.timing.methods import method_flags
 
 _MORE_PROCESSES = "12"
@@ -15,13 +16,13 @@ _CASES_PER_COMMAND = 12
 
 def add_stored_follow_ups(comparison: Comparison, a: Run, b: Run, out: Sequence[str]) -> None:
     """A live comparison has no drift between runs to allow for, so it is the advice wherever the source changed."""
-    old, new = ({(job.op, job.impl): job for job in run.jobs} for run in (a, b))
+    old, new = ({job_key(job): job for job in run.jobs} for run in (a, b))
     for rows in _inconclusive_rows(comparison):
         op, impl = rows[0].op, rows[0].impl
-        before, job = old.get((op, impl)), new.get((op, impl))
+        before, job = old.get(job_key(rows[0])), new.get(job_key(rows[0]))
         target = job.target if job else op
-        name = impl if job is None or job.found_by_name else job.file
-        flags = [*case_flags(row.case for row in rows), *_setup_flags(b, job), *out]
+        name = job.impl_argument if job else impl
+        flags = [*case_flags(row.case for row in rows), *_setup_flags(b, rows[0]), *out]
         if before and job and before.impl_hash != job.impl_hash:
             committed = a.environment.git_commit and a.environment.git_dirty is False
             source = f"git:{(a.environment.git_commit or '')[:12]}" if committed else "OLD.py"
@@ -35,7 +36,6 @@ def add_stored_follow_ups(comparison: Comparison, a: Run, b: Run, out: Sequence[
 
 
 def add_live_follow_ups(comparison: Comparison, run: Run, out: Sequence[str]) -> None:
-    jobs = {(job.op, job.impl): job for job in run.jobs}
     pairs = {(pair.op, pair.name): pair for pair in run.duels}
     for rows in _inconclusive_rows(comparison):
         pair = pairs[rows[0].op, rows[0].impl]
@@ -46,7 +46,7 @@ def add_live_follow_ups(comparison: Comparison, run: Run, out: Sequence[str]) ->
             words += ["--impl", pair.file or pair.name]
         words += [
             *case_flags(row.case for row in rows),
-            *_setup_flags(run, jobs.get((pair.op, pair.b or ""))),
+            *_setup_flags(run, rows[0]),
             *out,
             *_threshold(comparison),
         ]
@@ -56,16 +56,15 @@ def add_live_follow_ups(comparison: Comparison, run: Run, out: Sequence[str]) ->
 
 
 def _inconclusive_rows(comparison: Comparison) -> Iterator[list[Row]]:
-    groups: dict[tuple[str, str], list[Row]] = {}
-    for row in comparison.rows:
-        if row.verdict == "inconclusive":
-            groups.setdefault((row.op, row.impl), []).append(row)
-    for rows in groups.values():
+    for rows in group_by((row for row in comparison.rows if row.verdict == "inconclusive"), job_key).values():
         yield from (rows[start : start + _CASES_PER_COMMAND] for start in range(0, len(rows), _CASES_PER_COMMAND))
 
 
-def _setup_flags(run: Run, job: Job | None) -> list[str]:
-    return [*(method_flags(job.method) if job else []), *["--device", "cpu"] * (run.environment.device_type == "cpu")]
+def _setup_flags(run: Run, row: Row) -> list[str]:
+    return [
+        *method_flags(row.method or Method(), row.mode),
+        *["--device", "cpu"] * (run.environment.device_type == "cpu"),
+    ]
 
 
 def _threshold(comparison: Comparison) -> list[str]:

@@ -11,8 +11,8 @@ from pathlib import Path
 from kbench.engine.config import RunConfig
 from kbench.engine.execute import ActiveRun, Steps
 from kbench.engine.jobs import fails_tests, job_results
-from kbench.engine.plan import check_method
 from kbench.engine.progress import Progress
+from kbench.engine.variants import check_variants
 from kbench.records import store
 from kbench.records.comparison import Comparison
 from kbench.records.labels import case_text, out_flag
@@ -20,6 +20,7 @@ from kbench.records.results import SHARED_CODE, failed, job_key
 from kbench.records.schema import ImplPair, Run
 from kbench.stats.intervals import PAIRS_PER_ROUND
 from kbench.text import counted, encodable
+from kbench.timing.methods import with_variant
 from kbench.workflows.compare.follow_up import add_live_follow_ups
 from kbench.workflows.compare.shared_code import add_findings, shared_files
 from kbench.workflows.compare.sides import select_pairs
@@ -36,7 +37,7 @@ _BUDGET_PER_FURTHER_CASE_S = 2.5
 
 def run_live(config: RunConfig, sides: tuple[str, str], criteria: Criteria, progress: Progress) -> Run:
     pairs, selections = select_pairs(sides, config.query, progress.warn)
-    check_method(config.method, selections)
+    check_variants(config, selections)
 
     def begin(run: Run) -> None:
         run.sides, run.duels = (encodable(sides[0]), encodable(sides[1])), pairs
@@ -53,9 +54,14 @@ def live_comparison(run: Run, criteria: Criteria, out: Path) -> Comparison:
 
 def _measure(criteria: Criteria, active: ActiveRun) -> None:
     run, runners = active.run, {job_key(runner.task.job): runner for runner in active.runners}
-    both = [[Side(runners[pair.op, name]) for name in (pair.a, pair.b) if name is not None] for pair in run.duels]
+    variants = dict.fromkeys((op, method, mode) for op, _, method, mode in runners)
+    pairs = [(pair, method, mode) for pair in run.duels for op, method, mode in variants if op == pair.op]
+    both = [
+        [Side(runners[pair.op, name, method, mode]) for name in (pair.a, pair.b) if name is not None]
+        for pair, method, mode in pairs
+    ]
     counts = [len(sides[0].runner.task.job.cases) for sides in both]
-    for pair, sides, count in zip(run.duels, both, counts, strict=True):
+    for (pair, *_), sides, count in zip(pairs, both, counts, strict=True):
         for side in sides:
             _check(active, side)
         budget_s = _BUDGET_S + _BUDGET_PER_FURTHER_CASE_S * max(0, count - _CASES_IN_BUDGET)
@@ -99,18 +105,20 @@ def _check(active: ActiveRun, side: Side) -> None:
 
 def _time_until_decided(turns: Turns, pair: ImplPair, criteria: Criteria, budget_s: float) -> None:
     active, deadline = turns.active, time.monotonic() + budget_s
-    cases = [case for case in turns.sides[0].runner.task.job.cases if any(side.passes(case) for side in turns.sides)]
+    job = turns.sides[0].runner.task.job
+    key, name = (pair.op, pair.name, job.method, job.mode), with_variant(f"{pair.op} {pair.name}", job.method, job.mode)
+    cases = [case for case in job.cases if any(side.passes(case) for side in turns.sides)]
     for first in range(1, MAX_PAIRS + 1, PAIRS_PER_ROUND):
         if not cases:
             break
-        numbers, name = range(first, first + PAIRS_PER_ROUND), f"{pair.op} {pair.name}"
+        numbers = range(first, first + PAIRS_PER_ROUND)
         active.progress.notice(f"{name}: pairs of processes {first} to {numbers[-1]} on {counted(len(cases), 'case')}")
         began = time.monotonic()
         seconds = turns.time_round(numbers, cases)
         store.save(active.run, active.path)
         overhead = time.monotonic() - began - sum(seconds.values())
-        rows = (row for row in compare_live(active.run, criteria).rows if (row.op, row.impl) == (pair.op, pair.name))
+        rows = (row for row in compare_live(active.run, criteria).rows if job_key(row) == key)
         undecided = {case_text(row.case) for row in rows if row.verdict == "inconclusive"}
-        cases = [case for case in turns.sides[0].runner.task.job.cases if case_text(case) in undecided]
+        cases = [case for case in job.cases if case_text(case) in undecided]
         if time.monotonic() + overhead + sum(seconds.get(case_text(case), 0) for case in cases) > deadline:
             break

@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from kbench.records.results import failed, group_by
-from kbench.records.schema import Case, Job, Result, Run
+from kbench.records.schema import Case, Job, Method, Result, Run
 
 _Key = tuple[str, str, str, frozenset[tuple[str, int | float | str]]]
 _Named = TypeVar("_Named", Result, Job)
@@ -30,16 +30,25 @@ def match(a: Run, b: Run) -> list[Match]:
     old, new = (group_by(run.results, lambda each: _key(each.op, each.impl, each.role, each.case)) for run in (a, b))
     _add_passed_tests(old, a, new)
     _add_passed_tests(new, b, old)
-    asked = _asked(a, b) - new.keys() if old.keys() - new.keys() else set()
-    pairs = ((key, pair) for key in {**new, **old} for pair in _paired(old.get(key, []), new.get(key, [])))
-    return [Match(*pair, asked=key in asked) for key, pair in pairs]
+    pairs = [(key, *pair) for key in {**new, **old} for pair in _paired(old.get(key, []), new.get(key, []))]
+    asked = _asked(a, b) if any(after is None for *_, after in pairs) else {}
+
+    def was_asked(key: _Key, before: Result) -> bool:
+        return key in asked and (key not in new or (before.method, before.mode) in asked[key])
+
+    return [Match(x, y, asked=bool(x and y is None and was_asked(key, x))) for key, x, y in pairs]
 
 
 def _paired(old: list[Result], new: list[Result]) -> list[tuple[Result | None, Result | None]]:
-    """An impl can have several results on one case, by different methods or modes. Like goes with like first."""
+    """An impl can have several results on one case, by different methods or modes. Like goes with like.
+
+    Where none are alike, they are paired all the same, so that the row can say what differs.
+    """
     a, b = ({(each.method, each.mode): each for each in results} for results in (old, new))
     alike = [(a.pop(how), b.pop(how)) for how in list(b) if how in a]
-    return [*alike, *itertools.zip_longest(a.values(), b.values())]
+    if not alike:
+        return list(itertools.zip_longest(a.values(), b.values()))
+    return [*alike, *((each, None) for each in a.values()), *((None, each) for each in b.values())]
 
 
 def sides_of(run: Run) -> tuple[Run, Run]:
@@ -67,30 +76,33 @@ def _key(op: str, impl: str, role: str, case: Case) -> _Key:
     return op, impl, role, frozenset(case.items())
 
 
-def _asked(a: Run, b: Run) -> set[_Key]:
-    asked = {_key(job.op, job.impl, "benchmark", case) for job in b.jobs for case in job.cases}
+def _asked(a: Run, b: Run) -> dict[_Key, set[tuple[Method | None, str]]]:
+    """With the methods and modes of each. Those of an impl that has gone are not known."""
     # A file given with --impl is no part of "every impl found".
-    found = [job for job in a.jobs if job.found_by_name]
-    return asked | {_key(job.op, job.impl, "benchmark", case) for job in found for case in b.whole_ops.get(job.op, [])}
+    found = ((job, case) for job in a.jobs if job.found_by_name for case in b.whole_ops.get(job.op, []))
+    asked: dict[_Key, set[tuple[Method | None, str]]] = {
+        _key(job.op, job.impl, "benchmark", case): set() for job, case in found
+    }
+    for job in b.jobs:
+        for case in job.cases:
+            asked.setdefault(_key(job.op, job.impl, "benchmark", case), set()).add((job.method, job.mode))
+    return asked
 
 
 def _add_passed_tests(rows: dict[_Key, list[Result]], run: Run, others: dict[_Key, list[Result]]) -> None:
     """A timed run keeps no row for a test case that passed, and the other run's failure needs one to stand against."""
-    for key, (other, *_) in others.items():
-        if other.role != "test" or not failed(other) or key in rows:
-            continue
-        own = [each for each in run.results if (each.op, each.impl) == (other.op, other.impl)]
-        tested = any((job.op, job.impl) == (other.op, other.impl) and other.case in job.tests for job in run.jobs)
+    failures = [(key, each) for key, group in others.items() for each in group if each.role == "test" and failed(each)]
+    for key, other in failures:
+        name = (other.op, other.impl, other.mode)
+        own = [each for each in run.results if (each.op, each.impl, each.mode) == name]
+        tested = any((job.op, job.impl, job.mode) == name and other.case in job.tests for job in run.jobs)
         passing = next((each for each in own if each.status == "pass"), None)
-        if tested and passing and not any(each.role == "test" and failed(each) for each in own):
-            rows[key] = [
-                Result(
-                    op=other.op,
-                    impl=other.impl,
-                    case=other.case,
-                    role="test",
-                    status="pass",
-                    impl_hash=passing.impl_hash,
-                    torch_flags=passing.torch_flags,
-                )
-            ]
+        if (
+            tested
+            and passing
+            and not any(each.role == "test" and (failed(each) or each.case == other.case) for each in own)
+        ):
+            row = Result(op=other.op, impl=other.impl, case=other.case, role="test", status="pass")
+            row.method, row.mode = other.method, other.mode
+            row.impl_hash, row.torch_flags = passing.impl_hash, passing.torch_flags
+            rows.setdefault(key, []).append(row)

@@ -12,7 +12,7 @@ from kbench.problems.native.find import op_files
 from kbench.problems.sources import sources
 from kbench.records.labels import is_revision, names_an_impl
 from kbench.records.lookup import find_run
-from kbench.records.schema import ImplPair
+from kbench.records.schema import REFERENCE_IMPLS, ImplPair
 from kbench.selection.picks import Selection, with_cases
 from kbench.selection.select import Query, named_apart
 from kbench.selection.targets import find_impl, is_path, op_of_file
@@ -24,7 +24,7 @@ _DOCUMENTS = (".md", ".rst", ".png", ".svg", ".jpg", ".pdf")
 
 
 def _ops_with_impls(names: Sequence[str]) -> list[str]:
-    return [op for op in op_files() if all(name in impl_files(op) for name in names)]
+    return [op for op in op_files() if all(name in (*impl_files(op), *REFERENCE_IMPLS) for name in names)]
 
 
 def select_pairs(sides: tuple[str, str], query: Query, notice: Notice) -> tuple[list[ImplPair], list[Selection]]:

@@ -1,18 +1,22 @@
 """Two runs in, a verdict for each row out."""
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from kbench.engine.ranks import RANK_DEPENDS_ON_METHOD
 from kbench.records.comparison import Comparison, Row, Verdict
 from kbench.records.labels import run_label
 from kbench.records.results import CORRECTNESS_WARNINGS, failed
-from kbench.records.schema import Result, Run
+from kbench.records.schema import Method, Result, Run
 from kbench.stats import intervals
 from kbench.stats.intervals import Evidence
-from kbench.stats.noise import Noise, noise_of
+from kbench.stats.noise import Noise
 from kbench.text import counted, first_line
+from kbench.timing.methods import method_name, noise_of
 from kbench.workflows.compare.differences import (
     commit_difference,
     damaged_times,
@@ -38,6 +42,9 @@ _ORDER: tuple[Verdict, ...] = (
 )
 _LARGEST_LOG = 50.0
 
+# For each method. A live comparison has no drift.
+_Drifts = Callable[[Method | None], Drift]
+
 
 @dataclass(frozen=True)
 class Criteria:
@@ -47,7 +54,7 @@ class Criteria:
 
 
 def compare_stored(a: Run, b: Run, criteria: Criteria, history: Sequence[Run] = ()) -> Comparison:
-    return _compare(a, b, criteria, run_drift(a, b, history), (run_label(a), run_label(b)))
+    return _compare(a, b, criteria, functools.cache(partial(run_drift, a, b, history)), (run_label(a), run_label(b)))
 
 
 def compare_live(run: Run, criteria: Criteria) -> Comparison:
@@ -64,29 +71,34 @@ def comparison_exit_code(comparison: Comparison, *, strict: bool) -> int:
     return 4 if not answered or "incomparable" in counts or (strict and "inconclusive" in counts) else 0
 
 
-def _compare(a: Run, b: Run, criteria: Criteria, drift: Drift | None, labels: tuple[str, str]) -> Comparison:
+def _compare(a: Run, b: Run, criteria: Criteria, drift: _Drifts | None, labels: tuple[str, str]) -> Comparison:
     matches = match(a, b)
     shown = [each for each in matches if each.ran]
     environment = environment_differences(a.environment, b.environment)
-    noise = noise_of(a.environment)
+    noise = functools.cache(partial(noise_of, a.environment))
     forced = criteria.force and not on_cpu_and_gpu(a, b)
     rows, timed, all_obstacles = [], [], {}
     for each in shown:
         found = obstacles(a, b, each.a, each.b)
         all_obstacles.update(dict.fromkeys(found))
-        row = by_status(each, ([] if forced else found) + damaged_times(a, b, each.a, each.b), criteria)
+        excused = forced and not (each.a and each.b and each.a.mode != each.b.mode)
+        row = by_status(each, ([] if excused else found) + damaged_times(a, b, each.a, each.b), criteria)
         rows.append(row)
-        if evidence := _add_times(row, each, noise, live=drift is None):
-            timed.append((row, evidence, row_drift(drift, each.a, each.b) if drift and each.a and each.b else 0.0))
+        if (evidence := _add_times(row, each, noise(row.method), live=drift is None)) and each.a and each.b:
+            timed.append(
+                (row, evidence, row_drift(drift(row.method), noise(row.method), each.a, each.b) if drift else 0)
+            )
 
     # A live table counts the rows that it set out to measure, so that every round has the same significance level.
     size = len(timed) if drift else max(len(timed), sum(len(job.cases) for job in b.jobs))
     clear = intervals.clear_rows([(evidence, own_drift) for _, evidence, own_drift in timed], size)
     for index, (row, evidence, own_drift) in enumerate(timed):
-        margin = max(criteria.threshold, noise.floor_us / (row.a_us or math.inf))
+        margin = max(criteria.threshold, noise(row.method).floor_us / (row.a_us or math.inf))
         _decide(row, evidence, intervals.half_width(evidence, own_drift), margin, clear=index in clear)
     for row, each in zip(rows, shown, strict=True):
         row.notes += _what_else_differs(row, each, environment)
+        findings = each.b.findings if each.b and drift is None else ()
+        row.notes += [f"{found.code}: {found.message}" for found in findings if found.code == RANK_DEPENDS_ON_METHOD]
 
     logs = [evidence.change for _, evidence, _ in timed]
     unfinished = [f"{name} is incomplete" for name, run in (("A", a), ("B", b)) if not run.complete]
@@ -98,7 +110,7 @@ def _compare(a: Run, b: Run, criteria: Criteria, drift: Drift | None, labels: tu
         device=b.environment.device,
         threshold_pct=round(100 * criteria.threshold, 6),
         differences=list(dict.fromkeys(differing)),
-        basis=_basis(size, noise, drift) if timed else "",
+        basis=_basis(size, [row.method for row, *_ in timed], noise, drift) if timed else "",
         counts=verdict_counts(rows),
         skipped_in_both=len(matches) - len(shown),
         geomean_change_pct=log_to_percent(sum(logs) / len(logs)) if logs else None,
@@ -112,6 +124,7 @@ def by_status(each: Match, hindering: list[str], criteria: Criteria) -> Row:
     either = new or old
     assert either
     row = Row(op=either.op, impl=either.impl, case=either.case, role=either.role, verdict="inconclusive")
+    row.method, row.mode = either.method, either.mode
     row.a_status, row.a_peak_memory_bytes = (old.status, old.peak_memory_bytes) if old else (None, None)
     row.b_status, row.b_peak_memory_bytes = (new.status, new.peak_memory_bytes) if new else (None, None)
     if new and failed(new):
@@ -179,17 +192,23 @@ def worst_first(row: Row) -> tuple[int, int, float]:
     return not row.fails, _ORDER.index(row.verdict), size if by_size else 0
 
 
-def _basis(size: int, noise: Noise, drift: Drift | None) -> str:
+def _basis(
+    size: int, methods: Sequence[Method | None], noise: Callable[[Method | None], Noise], drift: _Drifts | None
+) -> str:
+    named = {method_name(method): method for method in methods}
+
+    def for_each(text: Callable[[Method | None], str]) -> str:
+        return ", ".join(text(method) + f" by {name}" * (len(named) > 1) for name, method in named.items())
+
     text = (
         f"Times are trimmed means over processes, and intervals are {1 - intervals.MISSES:.0%}. Slower and faster "
         f"must be clear at {1 - intervals.FALSE_ALARMS:.1%} over {counted(size, 'row')}"
-        f"{'' if drift else ' and every round'}, and beyond {noise.floor_us:g} us."
+        f"{'' if drift else ' and every round'}, and beyond {for_each(lambda each: f'{noise(each).floor_us:g} us')}."
     )
-    return text + (
-        f" Runs are taken to differ by {drift.deviation:.1%} ({drift.source}), and more where samples scatter."
-        if drift
-        else ""
-    )
+    if drift is None:
+        return text
+    drifts = for_each(lambda each: f"{drift(each).deviation:.1%} ({drift(each).source})")
+    return f"{text} Runs are taken to differ by {drifts}, and more where samples scatter."
 
 
 def _headline(result: Result) -> str:

@@ -7,11 +7,9 @@ import msgspec
 
 from kbench.errors import NoAnswer, UserError
 from kbench.records import store
-from kbench.records.baseline import Baseline
 from kbench.records.comparison import ACCEPTABLE, Row
-from kbench.records.labels import case_text
 from kbench.records.lookup import open_run
-from kbench.records.schema import TIMED_KINDS, Pin, Result, Run
+from kbench.records.schema import TIMED_KINDS, Pin, Result, Run, row_key
 from kbench.selection.stored_rows import RowFilter, filter_rows
 from kbench.text import Notice, counted, encodable
 from kbench.workflows.nightly.verdicts import judge_nightly, load_past
@@ -52,7 +50,7 @@ def accept_rows(change: BaselineChange, wanted: RowFilter, warn: Notice) -> tupl
         warn(f"{refusal}.")
     if not (rows := [row for row in rows if row.verdict != "broken"]):
         raise NoAnswer(f"nothing in {run.id} differs from the baseline. Name rows to take them all the same.")
-    _save(run, Pin("accept", run.id, encodable(change.note)), _results(rows, run, past.baseline), change)
+    _save(run, Pin("accept", run.id, encodable(change.note)), _results(rows, run), change)
     return run, rows
 
 
@@ -71,16 +69,14 @@ def _source(change: BaselineChange, warn: Notice) -> Run:
     return run
 
 
-def _results(rows: list[Row], run: Run, baseline: Baseline) -> list[Result]:
+def _results(rows: list[Row], run: Run) -> list[Result]:
     """A row that has gone is recorded without a time, which takes it out of the baseline."""
-    methods = {job.op: job.method for job in run.jobs}
     gone = [
-        Result(op=each.op, impl=each.impl, case=each.case, method=each.method, status="skipped", message="gone")
-        for each, _ in baseline.rows.values()
-        if methods.get(each.op, each.method) == each.method
+        Result(op=r.op, impl=r.impl, case=r.case, method=r.method, mode=r.mode, status="skipped", message="gone")
+        for r in rows
     ]
-    known = {(each.op, each.impl, case_text(each.case)): each for each in (*gone, *run.results)}
-    return [msgspec.structs.replace(known[row.op, row.impl, case_text(row.case)], role="benchmark") for row in rows]
+    known = {row_key(each): each for each in run.results}
+    return [msgspec.structs.replace(known.get(row_key(each), each), role="benchmark") for each in gone]
 
 
 def _save(source: Run, pin: Pin, rows: list[Result], change: BaselineChange) -> Run:

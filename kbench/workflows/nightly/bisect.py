@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
-from kbench.engine.config import RunConfig
+from kbench.engine.config import RunConfig, choice_of
 from kbench.engine.context import describe
 from kbench.engine.launchers import fork
 from kbench.engine.progress import Progress
@@ -19,8 +17,7 @@ from kbench.records.bisection import Bisection, Commit, Probe
 from kbench.records.comparison import Row
 from kbench.records.labels import case_text
 from kbench.records.lookup import find_run
-from kbench.records.results import job_key
-from kbench.records.schema import FORWARD
+from kbench.records.schema import MODES
 from kbench.report.nightly.history import step_text
 from kbench.selection.picks import Selection, resolve_picks, with_cases
 from kbench.selection.select import Query
@@ -28,7 +25,6 @@ from kbench.selection.stored_rows import RowFilter
 from kbench.stats.search import first_changed
 from kbench.system.git import first_parents
 from kbench.text import Notice, counted, encodable
-from kbench.timing.methods import timing_method
 from kbench.workflows.compare.live import run_live
 from kbench.workflows.compare.verdicts import Criteria, compare_live
 from kbench.workflows.nightly.history import history
@@ -53,6 +49,8 @@ class BisectConfig:
 def bisect(config: BisectConfig, notice: Notice) -> Bisection:
     if config.good is None and config.bad is not None:
         raise UserError("--bad goes with --good")
+    if max(len(config.run.method.methods), len(config.run.method.modes)) > 1:
+        raise UserError("bisect follows one row, so it takes one --method and one --mode")
     run, found = _from_history(config, notice) if config.good is None else _as_given(config, config.good)
     commits = [Commit(*map(encodable, each)) for each in first_parents(found.good, found.bad)]
     found.good, found.bad, case = commits[0].hash, commits[-1].hash, case_text(found.case)
@@ -74,9 +72,8 @@ def _as_given(config: BisectConfig, good: str) -> tuple[RunConfig, Bisection]:
 def _from_history(config: BisectConfig, notice: Notice) -> tuple[RunConfig, Bisection]:
     run, impl = config.run, Path(config.impl).stem if config.impl and config.impl.endswith(".py") else config.impl
     wanted = RowFilter(*([each] if each else [] for each in (config.op, impl, config.case)))
-    steps = [
-        (series, step) for series, own in history(run.out, wanted, notice) for step in own if series.mode == FORWARD
-    ]
+    found = ((series, own) for series, own in history(run.out, wanted, notice) if series.mode in MODES)
+    steps = [(series, step) for series, own in found for step in own if series.mode in (run.method.modes or MODES)]
     if not steps:
         raise NoAnswer(f"the history in {run.out} has no step there. Give the commits with --good and --bad.")
     # Among the cases of one run, the one that changed the most is the easiest to tell.
@@ -86,13 +83,12 @@ def _from_history(config: BisectConfig, notice: Notice) -> tuple[RunConfig, Bise
     notice(f"The step: {series.op} {series.impl} {case_text(series.case)}: {step_text(step)}")
     if not step.from_commit or not step.to_commit or step.from_commit == step.to_commit:
         raise NoAnswer("no commits lie between those two runs. To search others, give --good and --bad.")
-    if not config.method_given:
-        run = replace(run, method=msgspec.structs.replace(series.method, name=timing_method(series.method).name))
+    stepped = choice_of(series.method, series.mode)
+    run = replace(run, method=replace(run.method, modes=stepped.modes) if config.method_given else stepped)
     if run.device == "auto" and series.readings[-1].environment.device_type == "cpu":
         run = replace(run, device="cpu")
     jobs = store.load(find_run(step.run, run.out)).jobs
-    files = (job.file for job in jobs if job_key(job) == (series.op, series.impl) and not job.found_by_name)
-    impl = next(files, series.impl)
+    impl = next((job.impl_argument for job in jobs if (job.op, job.impl) == (series.op, series.impl)), series.impl)
     return run, Bisection(op=series.op, impl=impl, case=series.case, good=step.from_commit, bad=step.to_commit)
 
 

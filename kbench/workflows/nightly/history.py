@@ -9,8 +9,8 @@ from pathlib import Path
 from kbench.errors import NoAnswer
 from kbench.records.history import History, Reading, Series, Step, load_series
 from kbench.selection.stored_rows import RowFilter, filter_rows
-from kbench.stats.noise import noise_of
 from kbench.text import Notice
+from kbench.timing.methods import noise_of
 from kbench.workflows.compare.differences import environment_differences
 
 # The runs on each side of a step that its size is taken from.
@@ -40,7 +40,7 @@ def find_steps(series: Series) -> list[Step]:
     times = [each.time_us or 1 for each in readings]
     scatter = statistics.median(each.spread_pct or 0 for each in readings) / 100
     edited = {index for index, (old, new) in enumerate(pairwise(readings), 1) if old.code != new.code}
-    cuts = step_indices(times, scatter, noise_of(readings[0].environment), _confirmed(readings), edited)
+    cuts = step_indices(times, scatter, noise_of(readings[0].environment, series.method), _confirmed(readings), edited)
     edges = [0, *cuts, len(times)]
     return [_step(readings, low, cut, high) for low, cut, high in zip(edges, cuts, edges[2:], strict=False)]
 

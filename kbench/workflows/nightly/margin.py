@@ -12,8 +12,9 @@ from itertools import pairwise, takewhile
 from kbench.records.comparison import Verdict
 from kbench.records.schema import Environment, Result
 from kbench.stats.intervals import process_times
-from kbench.stats.noise import UNSTEADY_SHARE, Noise, is_unsteady, noise_of
+from kbench.stats.noise import UNSTEADY_SHARE, Noise, is_unsteady
 from kbench.stats.samples import middle_mean, squared_deviations
+from kbench.timing.methods import noise_of
 from kbench.workflows.nightly.host_load import Probes, host_load, load_sensitivity
 
 # A row that may be slower is measured again in rounds of this many new processes.
@@ -91,7 +92,7 @@ def point(result: Result, environment: Environment) -> Point | None:
         code=(result.impl_hash, result.imports_hash),
         software=(environment.driver, environment.cuda, environment.cudnn, environment.torch, environment.triton),
         gpu=environment.uuid,
-        noise=noise_of(environment),
+        noise=noise_of(environment, result.method),
         launches=sum(each.count for each in result.kernels or ()) or 1,
         unsteadiness=max(scatter, UNSTEADY_SHARE * is_unsteady(result)),
         probes=tuple(zip(loads, logs, strict=True)) if len(loads) == len(logs) else (),

@@ -12,20 +12,19 @@ from pathlib import Path
 
 import msgspec
 
-from kbench.engine.config import RunConfig
+from kbench.engine.config import MethodChoice, RunConfig
 from kbench.engine.execute import Steps
 from kbench.engine.plan import new_run
 from kbench.engine.progress import Progress
 from kbench.errors import NoAnswer, Stopped, UserError, os_error_text
 from kbench.records import store
 from kbench.records.labels import repeated_flag
-from kbench.records.schema import Environment, Method, Nightly, Run, SlurmOptions
+from kbench.records.schema import Environment, Nightly, Run, SlurmOptions
 from kbench.records.store import Entries
 from kbench.selection.select import Query
 from kbench.selection.suites import suite_files, suite_path
 from kbench.system.paths import shown
 from kbench.text import counted, encodable
-from kbench.timing.methods import method_flags
 from kbench.workflows.dispatch import resume_run, start_run
 from kbench.workflows.nightly.delivery import (
     Delivery,
@@ -169,12 +168,12 @@ def _judged(run: Run, ending: BaseException | None, entries: Entries, progress: 
     return NightlyOutcome(run, comparison, error=ending if isinstance(ending, UserError | Stopped) else None)
 
 
-def _suite_name(query: Query, method: Method) -> str:
+def _suite_name(query: Query, method: MethodChoice) -> str:
     """Runs of one name follow each other. One that was narrowed for a quick look is no news about the whole suite."""
     (suite,) = query.targets
     if path := suite_path(suite):
         suite = path.stem if suite_files().get(path.stem) == path.absolute() else shown(path)
-    flags = [*repeated_flag("--impl", query.impls), *repeated_flag("--case", query.cases), *method_flags(method)]
+    flags = [*repeated_flag("--impl", query.impls), *repeated_flag("--case", query.cases), *method.flags()]
     return encodable(f"{suite} {shlex.join(flags)}".strip())
 
 

@@ -12,6 +12,7 @@ from kbench.records.results import is_red
 from kbench.records.schema import FORWARD, Result, RowKey, Run, environment_of, row_key
 from kbench.records.store import Entries
 from kbench.text import Notice, counted
+from kbench.timing.methods import impl_labels
 from kbench.units import time_text
 from kbench.workflows.compare.differences import (
     commit_difference,
@@ -61,10 +62,9 @@ def load_past(run: Run, entries: Entries, warn: Notice) -> Past:
 
 
 def judge_nightly(run: Run, past: Past) -> Judgement:
-    methods = {(job.op, job.method) for job in run.jobs}
-    ops = {op for op, _ in methods}
-    keys = [key for key in past.baseline.rows if (key[0], key[3]) in methods or key[0] in run.whole_ops.keys() - ops]
-    keys = [key for key in keys if key[4] == FORWARD]
+    measured = {(job.op, job.method, job.mode) for job in run.jobs}
+    gone, modes = run.whole_ops.keys() - {job.op for job in run.jobs}, {job.mode for job in run.jobs} or {FORWARD}
+    keys = [key for key in past.baseline.rows if (key[0], *key[3:]) in measured or (key[0] in gone and key[4] in modes)]
     base = past.baseline.as_run(keys) if keys else msgspec.structs.replace(run, results=[], jobs=[])
     matches = [each for each in match(base, run) if each.b or each.asked]
     shown = [each for each in matches if each.ran]
@@ -140,7 +140,10 @@ def _exit_code(run: Run, comparison: Comparison) -> int:
 
 
 def _attention(comparison: Comparison) -> list[str]:
-    return sorted(f"{row.verdict} {row.op}/{row.impl} {case_text(row.case)}" for row in comparison.rows if is_red(row))
+    label = impl_labels(comparison.rows)
+    return sorted(
+        f"{row.verdict} {row.op}/{label(row)} {case_text(row.case)}" for row in comparison.rows if is_red(row)
+    )
 
 
 def _points(run: Run, each: Match, past: Past) -> tuple[Point, Point, list[Point]] | None:

@@ -54,7 +54,7 @@ def _add_profile(runner: JobRunner, result: Result, profile: Profile) -> None:
         runner.pool.end_workers()  # The first worker has had CUPTI attached too now.
     if runner.settings.ncu:
         _add_counters(runner, result, profile)
-    findings = (*result.findings, *advice(result, runner.context.roofline))
+    findings = (*result.findings, *advice(result, runner.roofline))
     result.findings = list({finding.code: finding for finding in findings}.values())
     if runner.task.is_reference:
         result.findings = worded_for_reference(result.findings)

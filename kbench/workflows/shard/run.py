@@ -17,6 +17,7 @@ from kbench.engine.progress import Progress
 from kbench.errors import UserError
 from kbench.records import store
 from kbench.records.labels import case_text
+from kbench.records.results import job_key
 from kbench.records.schema import Environment, Result, Run, Shard, SlurmOptions
 from kbench.workflows.resume import environment_mismatch, tasks_of
 from kbench.workflows.shard.local import LocalShards
@@ -108,10 +109,10 @@ def _run_shards(run: Run, path: Path, cases: Sequence[_OpCase], progress: Progre
 
 
 def _undone(run: Run, again: Sequence[Result]) -> list[_OpCase]:
-    done = {(each.op, each.impl, case_text(each.case)) for each in run.results if each.role == "benchmark"}
-    done -= {(each.op, each.impl, case_text(each.case)) for each in again}
-    rows = ((job.op, job.impl, case_text(case)) for job in run.jobs for case in job.cases)
-    return list(dict.fromkeys((op, case) for op, impl, case in rows if (op, impl, case) not in done))
+    done = {(job_key(each), case_text(each.case)) for each in run.results if each.role == "benchmark"}
+    done -= {(job_key(each), case_text(each.case)) for each in again}
+    rows = ((job_key(job), case_text(case)) for job in run.jobs for case in job.cases)
+    return list(dict.fromkeys((key[0], case) for key, case in rows if (key, case) not in done))
 
 
 def _shard_of(run: Run, cases: set[_OpCase]) -> Run:
@@ -148,13 +149,13 @@ def _merge(run: Run, path: Path, index: int, progress: Progress) -> None:
     others = [result for result in run.results if result.shard != index]
     known = sum(result.shard == index for result in run.results)
     # Each shard checks the test cases for itself, and one failure of an impl's is enough.
-    tested = {(result.op, result.impl) for result in others if result.role == "test"}
-    own = [each for each in part.results if each.role != "test" or (each.op, each.impl) not in tested]
+    tested = {job_key(result) for result in others if result.role == "test"}
+    own = [each for each in part.results if each.role != "test" or job_key(each) not in tested]
     for result in own:
         result.shard = index
-    places = {(job.op, job.impl, case_text(case)): 0 for job in run.jobs for case in (*job.tests, *job.cases)}
+    places = {(job_key(job), case_text(case)): 0 for job in run.jobs for case in (*job.tests, *job.cases)}
     order = {place: number for number, place in enumerate(places)}
-    run.results = sorted([*others, *own], key=lambda each: order.get((each.op, each.impl, case_text(each.case)), 0))
+    run.results = sorted([*others, *own], key=lambda each: order.get((job_key(each), case_text(each.case)), 0))
     if own[known:]:
         store.save(run, path)
     for result in own[known:]:

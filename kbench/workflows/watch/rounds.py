@@ -117,7 +117,9 @@ class Rounds:
         self._close_runner()
         self._interrupt()
         texts, op_state, audits = sources(task.impl.path), self._op_state(task), self._context.audits
-        self._idle.keep_for(op_state if can_use_idle_workers(texts.values()) else None)
+        self._idle.keep_for(
+            (op_state, task.job.method, task.job.mode) if can_use_idle_workers(texts.values()) else None
+        )
         self._idle.wait(self._interrupt)
         if self._audited.get(task.op.name) != op_state:
             self._audited[task.op.name] = op_state
@@ -145,7 +147,7 @@ class Rounds:
         return task.job, task.op.source(), self._files.view.of_impl(task.impl.path)
 
     def _op_state(self, task: Task) -> object:
-        return task.op.source(), task.job.method, self._files.view.of_op(task.op.name)
+        return task.op.source(), self._files.view.of_op(task.op.name)
 
     def _interrupt(self) -> None:
         if self._files.saved():
@@ -163,8 +165,9 @@ class Rounds:
         with contextlib.suppress(UserError):  # A file that is being replaced is the next round's concern.
             if not can_use_idle_workers(sources(task.impl.path).values()):
                 return
-        request = Prepare(task.op.source(), task.job.method, environment, (task.op.test or task.job.cases)[0])
-        self._idle.prepare(self._op_state(task), request, self._context.pool_size)
+        job = task.job
+        request = Prepare(task.op.source(), job.method, environment, (task.op.test or job.cases)[0], job.mode)
+        self._idle.prepare((self._op_state(task), job.method, job.mode), request, self._context.pool_size)
         with contextlib.suppress(_Saved):
             self._idle.wait(self._interrupt)
 

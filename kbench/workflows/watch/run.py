@@ -37,7 +37,8 @@ def watch(
         rounds = Rounds(context, files, progress)
         # At the start a selection that cannot be planned is bad usage. Later it is an edit to wait out.
         tasks = rounds.tasks()
-        method = f" ({method_text(tasks[0].job.method)})" if tasks else ""
+        methods = dict.fromkeys(method_text(task.job.method, task.job.mode) for task in tasks if task.op is tasks[0].op)
+        method = f" ({'; '.join(methods)})" if tasks else ""
         count = counted(sum(map(bool, files.view.files.values())), "file")
         progress.notice(f"Watching {count} on {context.environment.device}{method}. Ctrl-C ends it.")
         while True:

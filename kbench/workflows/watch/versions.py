@@ -31,7 +31,7 @@ def add_versions(versions: Versions, finished: Round) -> list[VersionReport]:
     reports = []
     for job in run.jobs:
         *earlier, version = versions[job_key(job)]
-        baselines = versions.get((job.op, run.baselines[job.op]))
+        baselines = versions.get((job.op, run.baselines[job.op], job.method, job.mode))
         reports.append(
             VersionReport(version, earlier, baselines[-1] if baselines else None, _changes(version, earlier))
         )

@@ -1,0 +1,48 @@
+"""Find impls whose order depends on the timing method."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+from kbench.records.labels import case_text
+from kbench.records.results import WRONG_ELSEWHERE, group_by, has_finding
+from kbench.records.schema import BARELY_PCT, Finding, Result, Run
+from kbench.stats import intervals
+from kbench.timing.methods import method_name, noise_of, ranked_time
+from kbench.units import time_text
+
+RANK_DEPENDS_ON_METHOD = "rank-depends-on-method"
+
+
+def add_rank_findings(run: Run) -> None:
+    timed = [each for each in run.results if ranked_time(each) and not has_finding(each, WRONG_ELSEWHERE)]
+    for results in group_by(timed, lambda each: (each.op, case_text(each.case), each.mode)).values():
+        for first, second in combinations(group_by(results, lambda each: each.method).values(), 2):
+            others = {each.impl: each for each in second}
+            _mark(run, [(each, others[each.impl]) for each in first if each.impl in others])
+
+
+def _mark(run: Run, impls: Sequence[tuple[Result, Result]]) -> None:
+    """Each impl's results by two methods. The fastest come first, so that a change of the winner is what is told."""
+    for (a, a_other), (b, b_other) in combinations(sorted(impls, key=lambda pair: ranked_time(pair[0]) or 0), 2):
+        unmarked = [each for each in (a, b, a_other, b_other) if not has_finding(each, {RANK_DEPENDS_ON_METHOD})]
+        if unmarked and _clearly_faster(run, b_other, a_other) and _clearly_faster(run, a, b):
+            message = f"{_win_text(a, b)}, but {_win_text(b_other, a_other)}. Go by the method that fits your program."
+            for result in unmarked:
+                result.findings.append(Finding(RANK_DEPENDS_ON_METHOD, message))
+
+
+def _clearly_faster(run: Run, winner: Result, loser: Result) -> bool:
+    noise, (short_us, long_us) = noise_of(run.environment, winner.method), (ranked_time(winner), ranked_time(loser))
+    assert short_us and long_us
+    if long_us - short_us <= max(noise.floor_us, short_us * BARELY_PCT / 100):
+        return False
+    a, b = intervals.process_times(winner), intervals.process_times(loser)
+    evidence = intervals.unpaired(a, b, noise) if a and b else None
+    drift = math.hypot(noise.drift_share, noise.drift_us / short_us)
+    return bool(evidence and evidence.change > intervals.half_width(evidence, drift))
+
+
+def _win_text(winner: Result, loser: Result) -> str:
+    times = " against ".join(time_text(ranked_time(each)) for each in (winner, loser))
+    return f"{winner.impl} beats {loser.impl} by --method {method_name(winner.method)} ({times})"

@@ -1,0 +1,173 @@
+"""How steady each timing method is, and whether it agrees with other harnesses. Needs a GPU.
+
+python tests/benchmarks/methods.py noise same planted by_hand
+python tests/benchmarks/methods.py board --board DIR --submissions DIR
+
+--board is the folder problems/pmpp_v2 of github.com/gpu-mode/reference-kernels. --submissions holds leaderboard entries
+in a folder for each op.
+"""
+
+import argparse
+import re
+import runpy
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).resolve().parents[2])]
+import numpy as np
+import yaml
+from compare import SLOWED, compare, flags, sizes, tally
+from harness import ROOT, environment, run_json, write
+
+from kbench.stats.samples import trimmed_mean
+
+# The passes over the input, by its size. That takes from 3 us to 1 ms.
+PLANTED = {1 << 14: 1, 1 << 22: 1, 13107200: 1, 1 << 26: 2, (1 << 26) + 1024: 16}
+BY_HAND = [("vectorsum", "one_pass", sizes(1 << 14, 52428800, 4)), ("matmul", "torch", ["m=1024,n=1024,k=1024"])]
+
+
+def same_rows(count):
+    """Kernels from 3 us to 1 ms, of one launch or several, bound by latency, memory or arithmetic."""
+
+    def spaced(first, last, share, step=1):
+        return sorted({step * round(each / step) for each in np.geomspace(first, last, round(share * count))})
+
+    return [
+        ("vectorsum", "one_pass", [f"size={size}" for size in spaced(1 << 14, 1 << 25, 0.3, 16)]),
+        ("vectorsum", "two_pass", [f"size={size}" for size in spaced(1 << 14, 1 << 25, 0.24, 16)]),
+        ("histogram", "lane_counters", [f"size={size}" for size in spaced(1 << 16, 1 << 25, 0.24, 16)]),
+        ("matmul", "torch", [f"m={m},n=1024,k=1024" for m in spaced(512, 8192, 0.1, 8)]),
+        ("sort", "onesweep", [f"size={size}" for size in spaced(100_000, 40_000_000, 0.12, 16)]),
+    ]
+
+
+def noise(folder, _):
+    """The standard deviation between eight processes."""
+    words = ["run", "vectorsum", "--impl=one_pass", "--impl=two_pass", "--case=0", "--case=5", "--stress=off"]
+    for row in run_json(folder, *words, "--method=held,graph,loop,leaderboard", "--processes=8")["results"]:
+        times = [trimmed_mean(process["samples_us"])[0] for process in row["processes"]]
+        deviation, name = statistics.stdev(times), f"{row['method']['name']} {row['impl']} {row['case']}"
+        print(f"{name}: {row['time_us']:.2f} us, {deviation:.3f} us, {deviation / row['time_us']:.2%}", flush=True)
+
+
+def same(folder, args):
+    everything = []
+    for op, impl, cases in same_rows(args.rows):
+        began = time.perf_counter()
+        rows = compare(folder, impl, impl, "--op", op, "--method=graph", "--stress=off", *flags(cases))
+        times = [row["a_us"] or 0 for row in rows]
+        tally(f"  {op} {impl}, {min(times):.1f} to {max(times):.0f} us, in {time.perf_counter() - began:.0f} s", rows)
+        everything += rows
+    tally("same code, live, in a graph", everything)
+
+
+def planted(folder, args):
+    """1% of each size's time, spent idling at the GPU's own clock. Each try is a command of its own."""
+    words = ["--method=graph", "--stress=off"]
+    write(folder / "plain.py", SLOWED.format(root=str(ROOT), idle={size: (0, n) for size, n in PLANTED.items()}))
+    cases = [f"--case=size={size}" for size in PLANTED]
+    idle = {
+        size: (round(0.01 * row["time_us"] * row["telemetry"]["sm_clock_max_mhz"]), PLANTED[size])
+        for row in run_json(folder, "run", "vectorsum", "--impl=plain.py", *words, *cases, code=0)["results"]
+        for size in row["case"].values()
+    }
+    write(folder / "slowed.py", SLOWED.format(root=str(ROOT), idle=idle))
+
+    def attempt(number):
+        case = cases[number % len(cases)]
+        return compare(folder, "plain.py", "slowed.py", "--op=vectorsum", "--threshold=0.5%", *words, case)[0]
+
+    # The GPU's lock makes the commands take turns. Two at a time only hide each other's start-up.
+    with ThreadPoolExecutor(2) as pool:
+        rows = list(pool.map(attempt, range(args.tries)))
+    for start in range(len(cases)):
+        tally(f"  {rows[start]['a_us']:.1f} us", rows[start :: len(cases)])
+    tally("1% planted", rows)
+
+
+def graph_by_hand(op, impl, case, calls):
+    import torch
+
+    generate = runpy.run_path(ROOT / f"suites/{op}/op.py")["generate"]
+    kernel = __import__(f"impls.{op}.{impl}", fromlist=["custom_kernel"]).custom_kernel
+    inputs = [generate(**case, rng=torch.Generator("cuda").manual_seed(seed)) for seed in range(calls)]
+    graph, stream, large = torch.cuda.CUDAGraph(), torch.cuda.Stream(), torch.ones(64 << 20, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        kernel(inputs[0])
+    with torch.cuda.graph(graph, stream=stream):
+        for data in inputs:
+            kernel(data)
+    times = []
+    for _ in range(30):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        large.sum()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        times.append(1000 * start.elapsed_time(end) / calls)
+    return statistics.median(times)
+
+
+def by_hand(folder, _):
+    words = ["--method=graph", "--stress=off"]
+    runs = [run_json(folder, "run", op, f"--impl={impl}", *words, *flags(cases), code=0) for op, impl, cases in BY_HAND]
+    for row in (row for run in runs for row in run["results"]):
+        calls = row["processes"][0]["calls"]
+        alike, many = (graph_by_hand(row["op"], row["impl"], row["case"], count) for count in (calls, 128))
+        figures = f"{row['time_us']:.2f} us; by hand {alike:.2f} ({row['time_us'] / alike - 1:+.1%})"
+        print(f"{row['op']} {row['case']}, {calls} calls: {figures}; by hand with 128 calls {many:.2f}", flush=True)
+
+
+def ranked_by_board(folder, board, submission):
+    problem = board / "vectorsum_py"
+    task = yaml.safe_load((problem / "task.yml").read_text())
+    for file in task["files"]:
+        shutil.copy(submission if file["source"] == "@SUBMISSION@" else problem / file["source"], folder / file["name"])
+    cases = ("; ".join(f"{name}: {value}" for name, value in case.items()) for case in task["benchmarks"])
+    (folder / "cases.txt").write_text("\n".join(cases))
+    with (folder / "report.txt").open("w") as report:
+        env, descriptors = environment({"POPCORN_FD": str(report.fileno())}), [report.fileno()]
+        command = [sys.executable, "eval.py", "leaderboard", "cases.txt"]
+        subprocess.run(command, cwd=folder, env=env, pass_fds=descriptors, check=True)
+    return [float(mean) / 1000 for mean in re.findall(r"\.mean: (.*)", (folder / "report.txt").read_text())]
+
+
+def board(folder, args):
+    """The board's harness runs before and after kbench, which shows how far it differs from itself."""
+    for submission in sorted(args.submissions.glob("vectorsum/*.py")):
+        with tempfile.TemporaryDirectory() as name:
+            before = ranked_by_board(Path(name), args.board, submission)
+            words = [args.board / "vectorsum_py", f"--impl={submission}", "--method=leaderboard", "--stress=off"]
+            rows = run_json(folder, "run", *words, code=0)["results"]
+            after = ranked_by_board(Path(name), args.board, submission)
+        for row, *theirs in zip(rows, before, after, strict=True):
+            change, host_us = row["mean_us"] / statistics.fmean(theirs) - 1, row["processes"][0]["host_us"]
+            figures = f"{row['mean_us']:.1f} us ({change:+.1%}); the board's {theirs[0]:.1f} and {theirs[1]:.1f}"
+            said = [finding["code"] for finding in row["findings"]]
+            print(f"{submission.stem} {row['case']}: {figures}; host time {host_us} us {said}", flush=True)
+
+
+def main():
+    parts = {part.__name__: part for part in (noise, same, planted, by_hand, board)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=list(parts))
+    parser.add_argument("--rows", type=int, default=500)
+    parser.add_argument("--tries", type=int, default=20)
+    for flag in ("--board", "--submissions", "--keep"):
+        parser.add_argument(flag, type=lambda text: Path(text).resolve(), metavar="DIR")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for part in args.parts:
+            parts[part](args.keep or Path(folder), args)
+
+
+if __name__ == "__main__":
+    main()
