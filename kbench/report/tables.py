@@ -80,8 +80,8 @@ def _set_table(run: Run, mode: str, problems: dict[str, Table]) -> Table:
     rows, remarks = [], []
     for op, table in problems.items():
         for row in table.rows:
-            cells = dict(zip(table.header, row.cells, strict=True))
-            rows.append(TableRow(op, row.fastest, [cells.get(column, "-") for column in widest.header]))
+            cells = dict(zip(_columns(table), row.cells, strict=True))
+            rows.append(TableRow(op, row.fastest, [cells.get(column, "-") for column in _columns(widest)]))
         remarks += [
             note if note.title.startswith(op) else replace(note, title=f"{op} {note.title}") for note in table.notes
         ]
@@ -89,6 +89,11 @@ def _set_table(run: Run, mode: str, problems: dict[str, Table]) -> Table:
     remarks += [Note(with_variant(each.impl, each.method, FORWARD), problem_set_text(each)) for each in tallies]
     title = counted(len(problems), "problem") + widest.title.removeprefix(widest_op)
     return Table(title, widest.header, rows, widest.legend, remarks)
+
+
+def _columns(table: Table) -> list[str]:
+    """Each method's column has a speedup column after it."""
+    return [name + table.header[index - 1] * (name == "speedup") for index, name in enumerate(table.header)]
 
 
 def fastest(results: Sequence[Result]) -> Result | None:
@@ -135,7 +140,7 @@ def _methods_table(run: Run, op: str, results: list[Result]) -> Table:
             }
             figures = [cell for name in names for cell in cells.get(name, ["-", "-"])]
             rows.append(TableRow(label, False, [impl, worst.status, *figures]))
-    header = ["impl", "status", *(column for name in names for column in (name, f"{name} speedup"))]
+    header = ["impl", "status", *(column for name in names for column in (name, "speedup"))]
     header, rows = _without_empty_columns(header, rows)
     legend = [
         ("* fastest by that method", any(cell.startswith("* ") for row in rows for cell in row.cells[2:])),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from kbench.stats.samples import median_standard_error
 
-MIN_SAMPLES = 5
+_MIN_SAMPLES = 5
 _BUDGET_S = 0.3
 
 
@@ -17,8 +17,8 @@ def median_within(
     def enough(samples: Sequence[float], count: int | None, elapsed_s: float) -> bool:
         taken = len(samples)
         if count is not None:
-            return taken >= count or (taken >= MIN_SAMPLES and elapsed_s > 4 * _BUDGET_S)
-        if taken >= most or (taken >= MIN_SAMPLES and elapsed_s > _BUDGET_S):
+            return taken >= count or (taken >= _MIN_SAMPLES and elapsed_s > 4 * _BUDGET_S)
+        if taken >= most or (taken >= _MIN_SAMPLES and elapsed_s > _BUDGET_S):
             return True
         return taken >= least and median_standard_error(samples) <= max(share, time_us / statistics.median(samples))
 

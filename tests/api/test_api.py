@@ -16,7 +16,6 @@ import torch
 from harness import ROOT, environment, own_op, processes_in, run_json, sum_impl, write
 
 import kbench
-from kbench.timing import held
 
 SCRIPT = """
     import os, sys
@@ -76,7 +75,7 @@ def test_measure_gives_a_result_and_changes_nothing(cache):
     result = kbench.measure(x.sum, cache=cache)
     assert state() == before
     assert (result.impl, result.status, result.accuracy, result.method.cache) == ("sum", "pass", None, cache)
-    assert held.MIN_SAMPLES <= len(result.samples_us) <= held.MAX_SAMPLES
+    assert 5 <= len(result.samples_us) <= 100
     assert min(result.samples_us) <= result.time_us <= max(result.samples_us)
     assert msgspec.json.decode(msgspec.json.encode(result), type=kbench.Result) == result
     with pytest.raises(ZeroDivisionError):

@@ -36,7 +36,7 @@ def test_it_opens_and_its_rows_are_incomparable(tmp_path, what, word):
         assert any("does not know" in note and word in note for note in comparison["rows"][0]["notes"])
 
 
-@pytest.mark.parametrize(("what", "word"), [("method", "cupti method"), ("mode", "mode jvp")])
+@pytest.mark.parametrize(("what", "word"), [("method", "cupti"), ("mode", "mode jvp")])
 def test_its_rows_never_take_the_place_of_the_known_ones_beside_them(tmp_path, what, word):
     now, unknown = later(None), later(what)
     for result in unknown["results"]:

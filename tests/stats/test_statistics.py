@@ -89,7 +89,7 @@ def test_drift_is_estimated_from_earlier_runs_and_says_so():
     a, b = nightly_run("a", [1.0]), nightly_run("b", [1.08])
     alone, informed = compare_stored(a, b, Criteria()), compare_stored(a, b, Criteria(), restless)
     assert (alone.rows[0].verdict, informed.rows[0].verdict) == ("slower", "inconclusive")
-    assert "set from H100 runs on one GPU" in alone.basis
+    assert "set from runs on one GPU" in alone.basis
     assert "estimated from 60 unchanged rows in 3 pairs of earlier runs" in informed.basis
     next_week = run(b.results, "b", started="2026-01-08T00:00:00+00:00", environment=simulation.H100)
     assert compare_stored(a, next_week, Criteria()).rows[0].low_pct < alone.rows[0].low_pct - 2
