@@ -122,7 +122,7 @@ def _by_case(run: Run, results: Sequence[Result]) -> dict[str, list[Result]]:
     return group_by(tests_first, lambda result: case_label(result.case, "" if run.kind == "test" else result.role))
 
 
-def _title(run: Run, op: str, setting: str) -> str:
+def table_title(run: Run, op: str, setting: str) -> str:
     return f"{op} on {run.environment.device or 'an unknown device'}" + f" ({setting})" * bool(setting)
 
 
@@ -148,7 +148,7 @@ def _methods_table(run: Run, op: str, results: list[Result]) -> Table:
     ]
     method = results[0].method or Method()
     setting = method_text(Method(cache=method.cache, constant=method.constant), results[0].mode)
-    return Table(_title(run, op, setting), header, rows, "; ".join(text for text, wanted in legend if wanted), [])
+    return Table(table_title(run, op, setting), header, rows, "; ".join(text for text, wanted in legend if wanted), [])
 
 
 def _method_cells(result: Result, rivals: Sequence[Result], baseline: str) -> list[str]:
@@ -189,7 +189,7 @@ def _table(run: Run, op: str, results: list[Result]) -> Table:
         ("max err is relative to the reference's rms", "max err" in header),
         ("of tolerance is the share of the allowed error that was used", "of tolerance" in header),
     ]
-    title = _title(run, op, method_text(method, mode) if timed else variant_text(method, mode))
+    title = table_title(run, op, method_text(method, mode) if timed else variant_text(method, mode))
     return Table(title, header, rows, "; ".join(text for text, wanted in legend if wanted), [])
 
 

@@ -44,24 +44,25 @@ GPU_NOISE = Noise(
     floor_us=0.2,
     nightly_floor_us=0.1,
 )
+# A sample is the mean of many calls, so the timer's steps do not show.
 GRAPH_NOISE = Noise(
-    process_us=0.005,
+    process_us=0.015,
     process_share=0.001,
-    drift_us=0.01,
+    drift_us=0.02,
     drift_share=0.003,
     other_gpu_drift_share=0.012,
     nightly_share=0.0025,
     other_gpu_nightly_share=0.008,
     other_gpu_nightly_us=0.05,
-    floor_us=0.01,
-    nightly_floor_us=0.01,
+    floor_us=0.02,
+    nightly_floor_us=0.02,
 )
 # The host's time is in these.
 LOOP_NOISE = Noise(
     process_us=0.5,
     process_share=0.005,
     drift_us=1.0,
-    drift_share=0.01,
+    drift_share=0.03,
     other_gpu_drift_share=0.1,
     nightly_share=0.02,
     other_gpu_nightly_share=0.05,

@@ -27,6 +27,13 @@ class Call(Protocol):
     def check(self) -> None: ...
 
 
+class SingleCall(Call, Protocol):
+    """What a method gets unless it has a `Batching`."""
+
+    def prepare_other_call(self) -> Callable[[], Timing]:
+        """Gives a function for `before`, which makes a call on other inputs and waits for it."""
+
+
 @dataclass(frozen=True)
 class Setup:
     device: Device

@@ -132,6 +132,9 @@ class UncheckedCall:
     def prepare_warm_up(self) -> Callable[[], object]:
         return self.run
 
+    def prepare_other_call(self) -> Callable[[], Timing]:
+        return self.run
+
     def run(self, before: Callable[[], None] = lambda: None) -> Timing:
         before()
         _output, timing = self.device.time(self.function)

@@ -49,6 +49,19 @@ class ImplCall:
 
         return warm_up
 
+    def prepare_other_call(self) -> Callable[[], Timing]:
+        runner = self._runner
+        waiting = [runner.copy_for_impl(runner.draw())]
+
+        def other_call() -> Timing:
+            # Its result is held until the device is done.
+            _returned, timing = runner.device.time(functools.partial(runner.caller.whole, waiting.pop()))
+            runner.constants.restore()
+            runner.device.synchronize()
+            return timing
+
+        return other_call
+
     def run(self, before: Callable[[], None]) -> Timing:
         self._finished = self._runner.call(self._draw, self._data, before, None, self._around, self._staged)
         self._data, self._staged = (), None  # The reference may need their room.

@@ -25,7 +25,7 @@ ROOFLINE = store.load(ROOT / "tests/data/profile-v1.json").limits
 SAMPLES = {
     ("held", "cold"): "flush block start stop synchronize",
     ("held", "warm"): "flush synchronize start stop synchronize block start stop synchronize",
-    ("leaderboard", "cold"): "synchronize flush-by-writing start stop synchronize",
+    ("leaderboard", "cold"): "synchronize" + 2 * " flush-by-writing start stop synchronize",
 }
 
 
@@ -112,7 +112,8 @@ def test_one_wrong_answer_among_the_timed_calls_fails_the_row(tmp_path, script, 
     monkeypatch.setattr(FakeDevice, "current", script, raising=False)
     flushes = "sum(event.startswith('flush') for event in FakeDevice.current.events)"
     # The other two workers have each flushed once while they warmed up.
-    result = run(tmp_path, f"return x + x + ({flushes} == {2 + sample})", "from fake_device import FakeDevice", method)
+    count = 2 + sample * (2 if method == "leaderboard" else 1)
+    result = run(tmp_path, f"return x + x + ({flushes} == {count})", "from fake_device import FakeDevice", method)
     assert (result.status, result.time_us, "(timed)" in result.message) == ("wrong", None, True)
 
 

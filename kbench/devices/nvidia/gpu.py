@@ -87,7 +87,9 @@ class Gpu:
 
     def flush_by_writing(self) -> None:
         with self.harness_memory():
-            torch.empty(_WRITE_FLUSH_BYTES // 8, dtype=torch.int64, device=self.target).fill_(1)
+            buffer = torch.empty(_WRITE_FLUSH_BYTES // 8, dtype=torch.int64, device=self.target)
+        # Last, since the host has only as long as this takes to queue the call.
+        buffer.fill_(1)
 
     def block(self, duration_us: float) -> None:
         # The spin ends by itself, so a call that synchronises cannot deadlock with it.

@@ -19,10 +19,13 @@ from kbench.records.schema import Run
 from kbench.report.nightly import chart
 from kbench.report.nightly.history import latest_text, series_title, step_text
 from kbench.report.nightly.summary import HEADER, figures
+from kbench.report.overview import overview
 from kbench.report.pictures.curves import time_pictures
 from kbench.report.pictures.plots import impl_mark, roofline_pictures
+from kbench.report.pictures.speedups import speedup_pictures
 from kbench.report.tables import provenance, tables
 from kbench.text import counted, printable
+from kbench.timing.methods import variant_text, with_variant
 
 
 @dataclass
@@ -53,6 +56,7 @@ def report_html(latest: Sequence[Latest], found: History) -> str:
         header=HEADER,
         frame=chart,
         mark=impl_mark,
+        with_variant=with_variant,
     )
 
 
@@ -60,7 +64,17 @@ def _attention(latest: Latest) -> dict[str, Any]:
     run, rows = latest.run, latest.rows
     if run.night is None:
         rows = [
-            Row(op=r.op, impl=r.impl, case=r.case, role=r.role, verdict="broken", fails=True, b_status=r.status)
+            Row(
+                op=r.op,
+                impl=r.impl,
+                case=r.case,
+                role=r.role,
+                verdict="broken",
+                fails=True,
+                b_status=r.status,
+                method=r.method,
+                mode=r.mode,
+            )
             for r in run.results
             if failed(r)
         ]
@@ -83,14 +97,21 @@ def _attention(latest: Latest) -> dict[str, Any]:
 
 
 def _ops(run: Run) -> Iterator[dict[str, Any]]:
-    groups = group_by(run.results, lambda result: (result.op, result.method and result.method.name, result.mode))
-    for (op, *_), results in groups.items():
+    for op, results in group_by(run.results, lambda result: result.op).items():
         own = msgspec.structs.replace(run, results=results)
+        summary, variants = overview(own, op), group_by(results, lambda each: variant_text(each.method, each.mode))
+        curves = (
+            picture
+            for group in variants.values()
+            for picture in time_pictures(msgspec.structs.replace(run, results=group), op)
+        )
         yield {
             "op": op,
             "run": run.id,
-            "table": tables(own)[0],
-            "pictures": [_inline(picture.decode()) for picture in (*time_pictures(own, op), *roofline_pictures(own))],
+            "overview": summary,
+            "chart": [_inline(picture.decode()) for picture in speedup_pictures(summary)],
+            "tables": tables(own),
+            "pictures": [_inline(picture.decode()) for picture in (*curves, *roofline_pictures(own))],
         }
 
 

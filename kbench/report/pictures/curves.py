@@ -25,7 +25,7 @@ from kbench.report.pictures.plots import (
     with_room_for_legend,
 )
 from kbench.text import printable
-from kbench.timing.methods import method_text, ranked_time
+from kbench.timing.methods import method_text, ranked_time, with_variant
 from kbench.units import time_text
 
 _HEIGHT_IN = 3.9
@@ -83,7 +83,8 @@ def time_pictures(run: Run, op: str) -> list[bytes]:
     results = [result for result in run.results if result.role == "benchmark"]
     impls = _timed_impls(results)
     height_in = with_room_for_legend(_HEIGHT_IN, len(impls))
-    return [picture([(height_in, partial(draw, chart))], "svg", None) for chart in _charts(op, results) if chart.times]
+    charts = _charts(with_variant(op, results[0].method, results[0].mode), results) if results else []
+    return [picture([(height_in, partial(draw, chart))], "svg", None) for chart in charts if chart.times]
 
 
 def _timed_impls(results: Sequence[Result]) -> list[str]:

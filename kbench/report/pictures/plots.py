@@ -65,13 +65,13 @@ def nothing_picture(form: str, title: str | None) -> bytes:
     return picture([(1.0, _nothing)], form, title)
 
 
-def picture(panels: Sequence[Panel], form: str, title: str | None) -> bytes:
+def picture(panels: Sequence[Panel], form: str, title: str | None, width_in: float = _WIDTH_IN) -> bytes:
     def fill(draw: Callable[[Axes], None], part: SubFigure) -> None:
         axes = part.subplots()
         axes.spines[["top", "right"]].set_visible(False)
         draw(axes)
 
-    return stacked([(height, partial(fill, draw)) for height, draw in panels], form, title, _WIDTH_IN)
+    return stacked([(height, partial(fill, draw)) for height, draw in panels], form, title, width_in)
 
 
 def stacked(bands: Sequence[Band], form: str, title: str | None, width_in: float) -> bytes:
