@@ -51,7 +51,7 @@ def _conflict(config: RunConfig, selection: Selection, method: Method, mode: str
         return (
             f"--mode {mode}: {op.name}'s {shared} is constant and in-place, so one call would spoil what another saved"
         )
-    if settings.sanitizer and timing.needs_gpu:
+    if settings.sanitizer and timing.batching:
         return f"--sanitize watches single calls, so it cannot go with --method {method.name}"
     if settings.energy and mode == "bwd":
         return "--energy cannot tell the backward pass from the forward pass before it. Use --mode fwd_bwd"

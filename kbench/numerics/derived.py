@@ -1,6 +1,7 @@
 """The answer of a reference whose tolerance kbench derives. Elements are judged first, then ties, then the bias."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from kbench.numerics import hints, nested, tolerance
 from kbench.numerics.bias import bias
 from kbench.numerics.compare import as_real
 from kbench.numerics.dtypes import ReferenceCall
+from kbench.numerics.gradient_sensitivity import GradientSuspects, examine_saved
 from kbench.numerics.intermediates import intermediate_roundoff
 from kbench.numerics.outcome import CheckResult, Fill, Outcome
 from kbench.numerics.reference import Reference, about, outputs
@@ -61,9 +63,11 @@ class DerivedAnswer:
         ):
             return self.reference.judge(outcome, fill)
         results = len(pairs) - len(self.reference.exact.gradients)
-        suspects = [Suspects(*pair, is_gradient=index >= results) for index, pair in enumerate(pairs)]
+        gradients = [GradientSuspects(*pair) for pair in pairs[results:]]
+        suspects = [*(Suspects(*pair) for pair in pairs[:results]), *gradients]
         # The reference may refuse inputs that have moved.
         with contextlib.suppress(UserError, Rejected):
+            examine_saved(gradients, self.call)
             examine(suspects, self.call, self.leeway or Leeway(self._step()))
         verdict = replace(self.reference, parts=[each.expected() for each in suspects]).judge(outcome, fill)
         left = [each.tied[each.remaining()] for each in suspects]
@@ -91,7 +95,14 @@ def derived_answer(
     factor: float = 1.0,
     least_size: float = 0.0,
 ) -> DerivedAnswer:
-    rows = zip(nested.tensors(exact), own, dtypes, typicals or [Typical()] * len(own), strict=True)
-    parts = [tolerance.derived(*row, factor, least_size) for row in rows]
+    values, results = nested.tensors(exact), len(own) - len(exact.gradients)
+    # A gradient that cancels to 0 everywhere shows nothing of its terms' size. The upstream gradient's is 1.
+    sizes = [1.0 if index >= results and not each.any() else least_size for index, each in enumerate(values)]
+    rows = zip(values, own, dtypes, typicals or [Typical()] * len(own), strict=True)
+    parts = [tolerance.derived(*row, factor, size) for row, size in zip(rows, sizes, strict=True)]
     samples = [sample(as_real(each.to(dtype))).clone() for each, dtype in zip(own, dtypes, strict=True)]
+    for own_sample, part in zip(samples[results:], parts[results:], strict=True):
+        # Where a gradient vanishes its relative error means nothing. NaN leaves an element out of the bias.
+        right, allowed = as_real(part.expected.values), torch.as_tensor(part.expected.tolerance)
+        own_sample.masked_fill_(sample(right).abs() < sample(allowed), math.nan)
     return DerivedAnswer(call, Reference(exact, [part.expected for part in parts]), parts, samples, factor)

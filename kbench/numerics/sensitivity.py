@@ -35,8 +35,10 @@ class Leeway:
 class Suspects:
     """The elements of one output that are outside its tolerance, and what the reference's other calls gave there."""
 
-    def __init__(self, output: Tensor, part: Derived, *, is_gradient: bool = False) -> None:
-        self.part, self._output, self.is_gradient = part, output, is_gradient
+    moves_zeros = False
+
+    def __init__(self, output: Tensor, part: Derived) -> None:
+        self.part, self._output = part, output
         self._exact = as_real(part.expected.values)
         self.index = off_elements(output, part.expected).view(-1).nonzero().view(-1)
         self._is_float = bool(part.error)
@@ -62,9 +64,7 @@ class Suspects:
             self.tied |= (first != self._right) | (second != self._right)
             self._matched |= self.tied if leeway.backward_error else (first == self._given) | (second == self._given)
             return
-        moves = [(each - self._right).nan_to_num(0.0, 0.0, 0.0) for each in (first, second)]
-        move = torch.maximum(moves[0].abs(), moves[1].abs())
-        jumps = (moves[0] + moves[1]).abs() > move / 2
+        moves, move, jumps = self._moves(first, second)
         self.tied |= jumps & (move > self._base)
         for each in moves:
             reached = self._right + each * jumps
@@ -102,10 +102,13 @@ class Suspects:
         width = self._high - self._low
         within = self._given.clamp(self._low - width, self._high + width)
         within = within.where(self._between & ~self._given.isnan(), nearest)
-        if self.is_gradient:
-            # At a kink, all between the two one-sided derivatives is a subgradient.
-            within = self._given.where((self._low <= self._given) & (self._given <= self._high), within)
         return self._given.where(self._matched, within)
+
+    def _moves(self, first: Tensor, second: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
+        """Both moves, the larger one's size, and where the reference jumps."""
+        moves = [(each - self._right).nan_to_num(0.0, 0.0, 0.0) for each in (first, second)]
+        move = torch.maximum(moves[0].abs(), moves[1].abs())
+        return moves, move, (moves[0] + moves[1]).abs() > move / 2
 
     def _at(self, values: Tensor) -> Tensor:
         flat = as_real(values).reshape(-1).to(self.index.device)
@@ -122,7 +125,7 @@ def examine(suspects: Sequence[Suspects], call: ReferenceCall, leeway: Leeway) -
     elements = sum(each.part.expected.values.numel() for each in suspects)
     for each, own in zip(suspects, nested.tensors(call.own()), strict=True):
         each.see_own(own)
-    pairs = _pairs(call, leeway.step, moves_zeros=any(each.is_gradient for each in suspects))
+    pairs = _pairs(call, leeway.step, any(each.moves_zeros for each in suspects))
     for count in range(_MOST_PAIRS):
         left = sum(int(each.remaining().sum()) for each in suspects)
         if not left or (count >= _FEW_PAIRS and left > max(_HOPELESS_ELEMENTS, _HOPELESS_SHARE * elements)):
@@ -134,27 +137,27 @@ def examine(suspects: Sequence[Suspects], call: ReferenceCall, leeway: Leeway) -
 
 
 def _pairs(
-    call: ReferenceCall, least_step: float, *, moves_zeros: bool
+    call: ReferenceCall, least_step: float, moves_zeros: bool
 ) -> Iterator[tuple[float, list[Tensor], list[Tensor]]]:
     for seed in range(_MOST_PAIRS):
         step = least_step * (1 + seed % 2)
-        up, down = (nested.tensors(call.exact(_mover(seed, sign * step, moves_zeros))) for sign in (1, -1))
+        up, down = (nested.tensors(call.exact(mover(seed, sign * step, zeros=moves_zeros))) for sign in (1, -1))
         yield step, up, down
 
 
-def _mover(seed: int, step: float, moves_zeros: bool) -> Callable[[Tensor], Tensor]:
-    """Each element moves up or down by one to two steps. A derivative can jump at 0 itself, as ReLU's does."""
+def mover(seed: int, step: float, *, zeros: bool = False, whole: bool = False) -> Callable[[Tensor], Tensor]:
+    """Each element moves up or down by one to two steps. On request, so do zeros and tensors of whole numbers."""
     generators: dict[torch.device, torch.Generator] = {}
 
     def moved(tensor: Tensor) -> Tensor:
         values = as_real(tensor.detach())
         # Whole numbers are often indices, labels or masks, which no rounding changes.
-        if not values.is_floating_point() or torch.equal(values, values.round()):
+        if not values.is_floating_point() or (not whole and torch.equal(values, values.round())):
             return tensor
         if values.device not in generators:
             generators[values.device] = torch.Generator(values.device).manual_seed(seed)
         noise = torch.empty_like(values).uniform_(-1, 1, generator=generators[values.device])
-        if moves_zeros:
+        if zeros:
             values += noise * (values == 0) * math.copysign(_NEXT_TO_ZERO, step)
         values *= noise.add_(noise.sign()).mul_(step).add_(1)
         return tensor

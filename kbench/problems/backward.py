@@ -36,12 +36,11 @@ UPSTREAM = "upstream gradient"
 
 
 class BackwardProblem:
-    has_exact_inputs = False
-
     def __init__(self, forward: Problem) -> None:
         self.forward, source = forward, forward.source
         self.source = msgspec.structs.replace(source, inputs=(*source.inputs, UPSTREAM))
         self.modules, self.has_checker = forward.modules, forward.has_checker
+        self.has_exact_inputs = forward.has_exact_inputs
         self.tolerance_factor, self.notes = forward.tolerance_factor, forward.notes or [tolerance.DERIVED]
         self.differentiable, self._count = source.grad, len(source.inputs)
         self._results: dict[str, dict[str, Tensor]] = {}
@@ -86,7 +85,7 @@ class BackwardProblem:
         return any(name.startswith("result") for name in upstream)
 
     def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data:
-        data = self.forward.generate(case, rng)
+        data = self.forward.generate(case, rng, exact=exact)
         # The op may have drawn from torch's own generator, with the same seed as this one's.
         rng = torch.Generator(rng.device).manual_seed(rng.initial_seed() ^ 1)
         upstream = {
@@ -104,7 +103,7 @@ class BackwardProblem:
         if not self.source.foreign:
             answer = replace(answer, reference=replace(answer.reference, near_miss=tolerance.NEAR_MISS))
         del own
-        return _BothPasses(self.forward.answer(self._without_upstream(draw)), answer)
+        return _BothPasses(self.forward.answer(self._without_upstream(draw)), answer, draw.exact)
 
     def reference_call(self, draw: Draw) -> ReferenceCall:
         track, forward = self._tracking(self._without_upstream(draw))
@@ -210,6 +209,8 @@ class _BothPasses:
 
     forward: Answer
     gradients: DerivedAnswer
+    # Inputs that involve no rounding are made for the results. They are full of ties, where a gradient is a choice.
+    results_only: bool
 
     def ideal(self) -> Outcome | None:
         results = self.forward.ideal()
@@ -219,7 +220,7 @@ class _BothPasses:
         verdicts = []
         if outcome.has_forward:
             verdicts.append(self.forward.judge(Outcome(outcome.returned, outcome.updated), fill, explain=explain))
-            if verdicts[0].problem:
+            if verdicts[0].problem or self.results_only:
                 return verdicts[0]
         verdicts.append(self.gradients.judge(replace(outcome, returned=None, updated={}), explain=explain))
         if verdicts[-1].problem:

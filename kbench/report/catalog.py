@@ -32,6 +32,7 @@ def op_text(op: Op, impls: Sequence[Impl], width: int) -> str:
         inputs = ", ".join(f"{name} (constant)" if name in op.constant else name for name in op.inputs)
         lines += paragraph(f"custom_kernel gets {inputs}, and then the op's output buffers if it has any.", width)
     lines += ["", "Impls", *described([(impl.name, about(impl)) for impl in impls], width)]
+    lines += paragraph("On request, `eager` and `compile` run its reference.", width, "  ")
     if not op.format.foreign and op.params:
         lines += ["", "Parameters", *described([(name, _range(param)) for name, param in op.params.items()], width)]
     for title, cases in (("Benchmark cases", op.benchmark), ("CPU cases", op.cpu), ("Test cases", op.test)):

@@ -161,5 +161,7 @@ def _moved_bytes(runner: CaseRunner, call: FinishedCall) -> int:
     if method.cache == "warm" or runner.work_bytes is None or runner.mode.has_untimed_part:
         return 0
     constant = nested.size_bytes(runner.constants.values)
-    # The last writes can still be in the cache when the call ends.
-    return max(0, runner.work_bytes - constant - min(nested.size_bytes(call.outcome), runner.device.cache_bytes))
+    # The last writes can still be in the cache when the call ends, and a backward pass finds there what was just read.
+    cached = min(nested.size_bytes(call.outcome), runner.device.cache_bytes)
+    cached += runner.device.cache_bytes if call.outcome.gradients else 0
+    return max(0, runner.work_bytes - constant - cached)

@@ -53,7 +53,7 @@ def write_ops(folder):
                 return {call}
         """
         write(folder / f"suites/{op}/op.py", source)
-        write(folder / f"suites/{op}/cases.toml", 'test = [{ rows = 33, cols = 1025, dtype = "fp32" }]')
+        write(folder / f"suites/{op}/cases.toml", "test = [{ rows = 33, cols = 1025 }]")
         write(folder / f"impls/{op}/liger.py", impl)
 
 

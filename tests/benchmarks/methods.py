@@ -28,46 +28,46 @@ from harness import ROOT, environment, run_json, write
 from kbench.stats.samples import trimmed_mean
 
 # The passes over the input, by its size. That takes from 3 us to 1 ms.
-PLANTED = {1 << 14: 1, 1 << 22: 1, 13107200: 1, 1 << 26: 2, (1 << 26) + 1024: 16}
-BY_HAND = [("vectorsum", "one_pass", sizes(1 << 14, 52428800, 4)), ("matmul", "torch", ["m=1024,n=1024,k=1024"])]
+PLANTED = {1 << 14: 1, 1 << 22: 1, 13107200: 1, 1 << 26: 2, (1 << 26) + 1024: 11}
+BY_HAND = [("vectorsum", "one_pass", sizes(1 << 14, 52428800, 3)), ("matmul", "torch", ["m=1024,n=1024,k=1024"])]
 
 
-def same_rows(count):
-    """Kernels from 3 us to 1 ms, of one launch or several, bound by latency, memory or arithmetic."""
-
-    def spaced(first, last, share, step=1):
-        return sorted({step * round(each / step) for each in np.geomspace(first, last, round(share * count))})
-
+def same_rows(folder):
+    """500 rows from 3 us to 1 ms, of one launch or several, bound by latency, memory or arithmetic."""
+    passes = {(1 << 21) + 16 * index: (0, round(count)) for index, count in enumerate(np.geomspace(12, 700, 230))}
+    repeated = write(folder / "repeated.py", SLOWED.format(root=str(ROOT), idle=passes))
     return [
-        ("vectorsum", "one_pass", [f"size={size}" for size in spaced(1 << 14, 1 << 25, 0.3, 16)]),
-        ("vectorsum", "two_pass", [f"size={size}" for size in spaced(1 << 14, 1 << 25, 0.24, 16)]),
-        ("histogram", "lane_counters", [f"size={size}" for size in spaced(1 << 16, 1 << 25, 0.24, 16)]),
-        ("matmul", "torch", [f"m={m},n=1024,k=1024" for m in spaced(512, 8192, 0.1, 8)]),
-        ("sort", "onesweep", [f"size={size}" for size in spaced(100_000, 40_000_000, 0.12, 16)]),
+        ("vectorsum", "one_pass", sizes(1 << 17, 1 << 24, 80)),
+        ("vectorsum", "two_pass", sizes(1 << 17, 1 << 24, 70)),
+        ("histogram", "lane_counters", sizes(3 << 20, 1 << 25, 60)),
+        ("matmul", "torch", [f"m={m},n=1024,k=1024" for m in range(512, 4096 + 1, 64)]),
+        ("vectorsum", repeated, [f"size={size}" for size in passes]),
+        ("conv2d", "fft_tiled", [f"size=128,kernelsize=8,channels=64,batch={batch}" for batch in (1, 4, 8)]),
     ]
 
 
-def noise(folder, _):
+def noise(folder, args):
     """The standard deviation between eight processes."""
-    words = ["run", "vectorsum", "--impl=one_pass", "--impl=two_pass", "--case=0", "--case=5", "--stress=off"]
-    for row in run_json(folder, *words, "--method=held,graph,loop,leaderboard", "--processes=8")["results"]:
+    words = ["run", "vectorsum", "--impl=one_pass", "--case=0", "--case=5", "--stress=off", "--processes=8"]
+    for row in run_json(folder, *words, f"--method={args.methods}")["results"]:
         times = [trimmed_mean(process["samples_us"])[0] for process in row["processes"]]
-        deviation, name = statistics.stdev(times), f"{row['method']['name']} {row['impl']} {row['case']}"
+        deviation, name = statistics.stdev(times), f"{row['method']['name']} {row['case']}"
         print(f"{name}: {row['time_us']:.2f} us, {deviation:.3f} us, {deviation / row['time_us']:.2%}", flush=True)
 
 
-def same(folder, args):
+def same(folder, _):
     everything = []
-    for op, impl, cases in same_rows(args.rows):
+    for op, impl, cases in same_rows(folder):
         began = time.perf_counter()
         rows = compare(folder, impl, impl, "--op", op, "--method=graph", "--stress=off", *flags(cases))
         times = [row["a_us"] or 0 for row in rows]
-        tally(f"  {op} {impl}, {min(times):.1f} to {max(times):.0f} us, in {time.perf_counter() - began:.0f} s", rows)
+        span = f"{min(times):.1f} to {max(times):.0f} us, in {time.perf_counter() - began:.0f} s"
+        tally(f"  {op} {Path(impl).stem}, {span}", rows)
         everything += rows
     tally("same code, live, in a graph", everything)
 
 
-def planted(folder, args):
+def planted(folder, _):
     """1% of each size's time, spent idling at the GPU's own clock. Each try is a command of its own."""
     words = ["--method=graph", "--stress=off"]
     write(folder / "plain.py", SLOWED.format(root=str(ROOT), idle={size: (0, n) for size, n in PLANTED.items()}))
@@ -85,7 +85,7 @@ def planted(folder, args):
 
     # The GPU's lock makes the commands take turns. Two at a time only hide each other's start-up.
     with ThreadPoolExecutor(2) as pool:
-        rows = list(pool.map(attempt, range(args.tries)))
+        rows = list(pool.map(attempt, range(20)))
     for start in range(len(cases)):
         tally(f"  {rows[start]['a_us']:.1f} us", rows[start :: len(cases)])
     tally("1% planted", rows)
@@ -141,26 +141,23 @@ def ranked_by_board(folder, board, submission):
 
 
 def board(folder, args):
-    """The board's harness runs before and after kbench, which shows how far it differs from itself."""
-    for submission in sorted(args.submissions.glob("vectorsum/*.py")):
+    submissions = sorted(args.submissions.glob("vectorsum/*.py"))
+    words = [args.board / "vectorsum_py", *(f"--impl={each}" for each in submissions), "--method=leaderboard"]
+    results = run_json(folder, "run", *words, "--case=0", "--case=3", "--case=5", "--stress=off", code=0)["results"]
+    for submission in submissions:
         with tempfile.TemporaryDirectory() as name:
-            before = ranked_by_board(Path(name), args.board, submission)
-            words = [args.board / "vectorsum_py", f"--impl={submission}", "--method=leaderboard", "--stress=off"]
-            rows = run_json(folder, "run", *words, code=0)["results"]
-            after = ranked_by_board(Path(name), args.board, submission)
-        for row, *theirs in zip(rows, before, after, strict=True):
-            change, host_us = row["mean_us"] / statistics.fmean(theirs) - 1, row["processes"][0]["host_us"]
-            figures = f"{row['mean_us']:.1f} us ({change:+.1%}); the board's {theirs[0]:.1f} and {theirs[1]:.1f}"
+            theirs = ranked_by_board(Path(name), args.board, submission)
+        for row, index in zip((row for row in results if row["impl"] == submission.stem), (0, 3, 5), strict=True):
+            figures = f"{row['mean_us']:.1f} us ({row['mean_us'] / theirs[index] - 1:+.1%}); theirs {theirs[index]:.1f}"
             said = [finding["code"] for finding in row["findings"]]
-            print(f"{submission.stem} {row['case']}: {figures}; host time {host_us} us {said}", flush=True)
+            print(f"{submission.stem} {row['case']}: {figures}; host {row['processes'][0]['host_us']} us {said}")
 
 
 def main():
     parts = {part.__name__: part for part in (noise, same, planted, by_hand, board)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
-    parser.add_argument("--rows", type=int, default=500)
-    parser.add_argument("--tries", type=int, default=20)
+    parser.add_argument("--methods", default="held,graph,loop,leaderboard")
     for flag in ("--board", "--submissions", "--keep"):
         parser.add_argument(flag, type=lambda text: Path(text).resolve(), metavar="DIR")
     args = parser.parse_args()

@@ -135,3 +135,13 @@ def test_a_line_in_the_table_is_all_that_a_new_method_needs_to_run_and_be_shown(
     assert run_json(tmp_path, "compare", "latest", "latest")["rows"][0]["verdict"] != "incomparable"
     failing = run(tmp_path, "return x", method="twice")
     assert "--method twice" in failing.reproduce
+
+
+def test_late_inputs_are_confirmed_behind_a_blocking_kernel_that_a_busy_host_cannot_outlast(
+    tmp_path, script, monkeypatch
+):
+    monkeypatch.setattr(FakeDevice, "current", script, raising=False)
+    # It reads too early behind the first blocking kernel. After that, the host is so busy that only a long one shows it.
+    early = "s.events[-2] == 'block' and (len(s.blocks_us) == 1 or s.blocks_us[-1] > 50_000)"
+    result = run(tmp_path, f"s = FakeDevice.current\nreturn x + x + ({early})", "from fake_device import FakeDevice")
+    assert (result.status, "does not wait" in result.message) == ("invalid", True)

@@ -147,6 +147,42 @@ def test_stress_inputs_reach_the_gradients(tmp_path):
     assert "the gradient of x" in (message := said(rows["no_mask"], "fails-stress")) and "--mode bwd" in message
 
 
+ATTENTION = """
+    def forward(q, k, v):
+        p = (q.float() @ k.float().T / 16).softmax(-1)
+        o = (p @ v.float()).to(q.dtype)
+        return o, (q.float(), k.float(), v.float(), p, o.float())
+
+    def backward(g, q, k, v, p, o):
+        g = g.float()
+        s = p * (g @ v.T - {delta}(g * o).sum(-1, keepdim=True)) / 16
+        return s @ k, s.T @ q, p.T @ g
+
+    return function(forward, backward)(q, k, v)
+"""
+
+
+@DEVICES
+@pytest.mark.parametrize(("keys", "dtype"), [(1, "float32"), (1, "bfloat16"), (65, "float32")])
+def test_terms_that_the_reference_cancels_exactly_may_leave_their_rounding(tmp_path, keys, dtype, device):
+    generate = f"torch.randn(3, {keys}, 256, dtype=torch.{dtype}).unbind()"
+    impls = {"flash": ATTENTION.format(delta=""), "off": ATTENTION.format(delta="0.9 * ")}
+    op = ("q, k, v", generate, "(q @ k.T / 16).softmax(-1) @ v")
+    rows = op_rows(tmp_path, *op, impls, "--mode=bwd", top=FUNCTION, device=device)
+    assert verdicts(rows) == {"flash": "pass", "off": "wrong"}
+
+
+def test_any_of_the_tied_elements_may_get_the_gradient_but_no_other(tmp_path):
+    at = "function(lambda x: (x.amax(-1), (x,)), lambda g, x: torch.zeros_like(x).scatter_(1, {}, g[:, None]))(x)"
+    impls = {"first": at.format("x.argmax(-1, True)"), "lowest": at.format("x.argmin(-1, True)")}
+    impls |= {
+        "none": "x.detach().amax(-1) + 0 * x.sum(-1)",
+        "all": "x.detach().amax(-1) + ((x - x.detach()) * (x == x.amax(-1, True))).sum(-1)",
+    }
+    rows = op_rows(tmp_path, "x", "torch.rand(16, 4096).bfloat16()", "x.amax(-1)", impls, "--mode=bwd", top=FUNCTION)
+    assert verdicts(rows) == dict.fromkeys(impls, "wrong") | {"first": "pass"}
+
+
 def test_an_upstream_gradient_with_other_strides_is_a_stress_input(tmp_path):
     flat = "function(lambda x: (2 * x, ()), lambda g: 2 * g.as_strided(g.shape, (g.shape[1], 1)))(x)"
     op = ("x", "torch.randn(40, 50)", "2 * x")

@@ -20,6 +20,8 @@ _ABSENT = object()
 _TIMERS = re.compile(r"(_cuda_)?synchronize|Event|(_cuda)?_sleep|(perf_counter|monotonic|time)(_ns)?")
 _TIMER_OWNERS = (torch._C, torch.cuda, torch.cuda.Stream, time)
 _LIKELY = (torch, torch.Tensor, torch.fft, torch.linalg, torch.nn.functional, math, builtins, *_TIMER_OWNERS)
+# torch.compile keeps its functions among the globals of the code that it compiles, and removes them on a reset.
+_DYNAMO_GLOBALS = ("__compiled_fn_", "__resume_at_", "__gen_rand_values", "__warnings_warn_wrapper")
 _IMMUTABLE_TYPE = 1 << 8
 # Bound once, since they run while the impl's patches are in force.
 _referents, _all, _map, _len = gc.get_referents, all, map, len
@@ -129,6 +131,8 @@ def _patches_in(watched: _Watched) -> Iterable[tuple[str, Any, Any]]:
 
 
 def _matters(watched: _Watched, name: str, original: Any, present: Any) -> bool:
+    if name.startswith(_DYNAMO_GLOBALS):
+        return False
     if original is _ABSENT and isinstance(watched.owner, types.ModuleType):
         return name in vars(builtins) and not name.startswith("_") and not isinstance(present, types.ModuleType)
     if watched.whole and not name.startswith("__"):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kbench.numerics import nested
 from kbench.numerics.scale import sample
+from kbench.problems.backward import UPSTREAM
 from kbench.text import listed
 
 Transform = Callable[[Tensor], Tensor]
@@ -62,7 +63,9 @@ class Usual:
     @functools.cached_property
     def free(self) -> dict[str, Tensor]:
         """The tensors that look like plain data: no indices, masks, probabilities, symmetry or sorted values."""
-        return {label: each for label, each in unrestricted(self.tensors).items() if not _has_structure(each)}
+        # Gradients are linear in the upstream gradient, so other values of it would show nothing but overflow.
+        own = {label: each for label, each in self.tensors.items() if not label.startswith(UPSTREAM)}
+        return {label: each for label, each in unrestricted(own).items() if not _has_structure(each)}
 
 
 def applied(change: Change, seed: int, inputs: dict[str, Any]) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def bisect(config: BisectConfig, notice: Notice) -> Bisection:
     commits = [Commit(*map(encodable, each)) for each in first_parents(found.good, found.bad)]
     found.good, found.bad, case = commits[0].hash, commits[-1].hash, case_text(found.case)
     notice(f"Searching {counted(len(commits) - 1, 'commit')} for the change in {found.op} {found.impl} {case}.")
-    run = replace(run, query=Query([found.op], [found.impl], [case]), out=run.out / "bisect")
+    run = replace(run, query=Query([found.op], [found.impl], [case] if case else []), out=run.out / "bisect")
     return _search(found, commits, partial(_probe, run, found, notice), config.threshold, notice)
 
 
