@@ -1,6 +1,7 @@
 """Gradients by autograd, taken in the same way for a reference and for an impl."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -62,7 +63,7 @@ def with_gradients(forward: Outcome, found: Mapping[str, Tensor | None], inputs:
     gradients: dict[str, Any] = {
         name: torch.zeros_like(each) if name in missing else found[name] for name, each in inputs.items()
     }
-    return Outcome(forward.returned, forward.updated, gradients, missing)
+    return replace(forward, gradients=gradients, missing=missing)
 
 
 def _like(output: Tensor, gradient: Tensor) -> Tensor:

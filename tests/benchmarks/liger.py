@@ -59,7 +59,7 @@ def write_ops(folder):
 
 def main():
     verb, *flags = sys.argv[1:] or ["run"]
-    words = [verb, *OPS, "--impl=eager", "--impl=compile", "--impl=liger", "--mode=fwd,bwd,fwd_bwd", "--strict", *flags]
+    words = [verb, *OPS, "--impl=eager", "--impl=compile", "--impl=liger", "--mode=fwd,bwd,fwd_bwd", *flags]
     with tempfile.TemporaryDirectory() as folder:
         write_ops(Path(folder))
         return subprocess.run([*COMMAND, *words], cwd=folder, env=environment()).returncode

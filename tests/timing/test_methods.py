@@ -141,7 +141,7 @@ def test_late_inputs_are_confirmed_behind_a_blocking_kernel_that_a_busy_host_can
     tmp_path, script, monkeypatch
 ):
     monkeypatch.setattr(FakeDevice, "current", script, raising=False)
-    # It reads too early behind the first blocking kernel. After that, the host is so busy that only a long one shows it.
+    # It reads too early behind the first blocking kernel. After that, only a long one shows it.
     early = "s.events[-2] == 'block' and (len(s.blocks_us) == 1 or s.blocks_us[-1] > 50_000)"
     result = run(tmp_path, f"s = FakeDevice.current\nreturn x + x + ({early})", "from fake_device import FakeDevice")
     assert (result.status, "does not wait" in result.message) == ("invalid", True)

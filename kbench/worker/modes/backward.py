@@ -67,8 +67,7 @@ class _Backward:
 
     def outcome(self, data: Data, given: _Given) -> Outcome:
         forward, found, inputs = given
-        outcome = with_gradients(forward or Outcome(None), found, inputs)
-        outcome = outcome if forward else Outcome(None, {}, outcome.gradients, outcome.missing, has_forward=False)
+        outcome = with_gradients(forward or Outcome(None, has_forward=False), found, inputs)
         detached: Outcome = nested.mapped(outcome, _detached)
         return detached
 
@@ -81,12 +80,9 @@ class _Backward:
             for each in tracked.values():
                 each.requires_grad_()
             tracked |= {id(each): writable(each) for each in in_place if id(each) in tracked}
-            given = [
-                nested.mapped(value, lambda each: tracked.get(id(each), each))
-                if name in self._source.in_place
-                else value
-                for name, value in zip(names, data, strict=False)
-            ]
+            given = list(data[:count])
+            for index in map(names.index, self._source.in_place):
+                given[index] = nested.mapped(given[index], lambda each: tracked.get(id(each), each))
             inputs = {label: tracked[id(each)] for label, each in inputs.items()} | self._parameters
             # A buffer that is used again must not bring an earlier call's graph with it.
             buffers = (each.detach() for each in data[count + 1 :])

@@ -114,7 +114,7 @@ def test_in_a_browser_the_filters_work_and_names_stay_text(folder, tmp_path, men
         menu_.value = "{choice}";
         menu_.dispatchEvent(new Event("change"));
         const seen = query => [...document.querySelectorAll(query)].filter(each => each.getClientRects().length);
-        document.title += ": " + [seen("figure").length, seen(".pictures").length, document.images.length];
+        document.title += ": " + [seen("figure").length, seen(".overview").length, document.images.length];
     </script>"""
     (tmp_path / "r.html").write_text((tmp_path / "r.html").read_text().replace("</body>", f"{user}</body>"))
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
