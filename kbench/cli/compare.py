@@ -47,7 +47,9 @@ def command(
     budget: Annotated[
         float | None,
         typer.Option(
-            "--budget", metavar="SECONDS", help="Live: time for measuring.  [default: 10, and 2.5 a case past six]"
+            "--budget",
+            metavar="SECONDS",
+            help="Live: time for measuring.  [default: 10, and 2.5 a case past six; twice that by graph or loop]",
         ),
     ] = None,
     device: options.OneDevice = "auto",

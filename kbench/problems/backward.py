@@ -16,7 +16,7 @@ from kbench.devices.interface import Device
 from kbench.errors import UserError
 from kbench.numerics import nested, tolerance
 from kbench.numerics.derived import DerivedAnswer, derived_answer
-from kbench.numerics.dtypes import ReferenceCall
+from kbench.numerics.dtypes import ReferenceCall, detached
 from kbench.numerics.gradients import backward, can_have_gradient, gradient_edges, with_gradients, writable
 from kbench.numerics.outcome import Answer, CheckResult, Fill, Outcome
 from kbench.numerics.precision import true_fp32
@@ -102,7 +102,6 @@ class BackwardProblem:
         answer = derived_answer(call, exact, own, dtypes, typicals, factor=self.tolerance_factor)
         if not self.source.foreign:
             answer = replace(answer, reference=replace(answer.reference, near_miss=tolerance.NEAR_MISS))
-        del own
         return _BothPasses(self.forward.answer(self._without_upstream(draw)), answer, draw.exact)
 
     def reference_call(self, draw: Draw) -> ReferenceCall:
@@ -113,9 +112,11 @@ class BackwardProblem:
             with torch.enable_grad(), contextlib.nullcontext() if self.source.foreign else true_fp32():
                 arguments, inputs = track(given[0])
                 edges, outcome = gradient_edges(inputs), forward.run(arguments)
-                kept = nested.mapped(outcome, Tensor.detach)
+                if any(each.shape != given[1].get(name, each).shape for name, each in outputs(outcome).items()):
+                    raise Rejected("skipped", "a result's shape depends on the values, so no upstream gradient fits it")
                 with problem_code(self.source):
-                    return replace(with_gradients(kept, backward(outcome, given[1], edges), inputs), missing=())
+                    found = backward(outcome, given[1], edges)
+            return replace(with_gradients(detached(outcome), found, inputs), missing=())
 
         return ReferenceCall((forward.inputs, draw.data[self._count]), run, draw.moves)
 
@@ -146,9 +147,8 @@ class BackwardProblem:
             # By the originals, since a weight that is tied to another is one tensor there and may be two here.
             copies = dict(zip(originals, nested.tensors(copy), strict=True))
             copies |= {id(each): writable(copies[id(each)]) for each in wanted.values()}
-            return nested.replaced(copy, map(copies.__getitem__, originals)), {
-                name: copies[id(each)] for name, each in wanted.items()
-            }
+            inputs = {name: copies[id(each)] for name, each in wanted.items()}
+            return nested.replaced(copy, (copies[key] for key in originals)), inputs
 
         return track, call
 
@@ -214,7 +214,7 @@ class _BothPasses:
 
     def ideal(self) -> Outcome | None:
         results = self.forward.ideal()
-        return results and replace(nested.mapped(results, Tensor.detach), gradients=self.gradients.ideal().gradients)
+        return results and replace(detached(results), gradients=self.gradients.ideal().gradients)
 
     def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> CheckResult:
         verdicts = []

@@ -2,7 +2,8 @@
 
 from kbench.records.schema import Run
 from kbench.report.layout import markdown_block, markdown_table, markdown_text
-from kbench.report.tables import Note, provenance, run_summary, tables
+from kbench.report.notes import Note
+from kbench.report.tables import provenance, run_summary, tables
 
 
 def run_markdown(run: Run) -> str:

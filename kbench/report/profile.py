@@ -7,7 +7,8 @@ from kbench.records.profile import Counters, Launch, Profile, TracedLaunch, grou
 from kbench.records.results import group_by
 from kbench.records.schema import Method, Result, Run
 from kbench.report.layout import aligned, paragraph, side_by_side
-from kbench.report.tables import Note, notes, roofline_text, run_summary
+from kbench.report.notes import Note, notes
+from kbench.report.tables import roofline_text, run_summary
 from kbench.report.terminal import BOLD, DIM, note_lines, styled
 from kbench.text import printable
 from kbench.timing.methods import method_text, variant_text

@@ -2,7 +2,8 @@
 
 from kbench.records.schema import Run
 from kbench.report.layout import aligned, fitted, paragraph
-from kbench.report.tables import Note, Table, run_summary, tables
+from kbench.report.notes import Note
+from kbench.report.tables import Table, run_summary, tables
 from kbench.text import printable
 
 BOLD, RED, GREEN, DIM = "1", "31", "32", "2"

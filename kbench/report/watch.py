@@ -9,7 +9,8 @@ from kbench.records.schema import Job
 from kbench.records.versions import Change, RowChanges, Version, VersionReport, best_on, same_definition
 from kbench.report.comparison import signed
 from kbench.report.layout import aligned
-from kbench.report.tables import Note, notes, roofline_text
+from kbench.report.notes import Note, notes
+from kbench.report.tables import roofline_text
 from kbench.report.terminal import BOLD, DIM, GREEN, RED, note_lines, styled
 from kbench.system.paths import shown
 from kbench.text import counted, printable

@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +12,6 @@ import torch
 from kbench.devices.interface import Timing
 from kbench.numerics import nested
 from kbench.numerics.compare import as_real
-from kbench.numerics.lower_precision import lower_precision
 from kbench.numerics.outcome import Answer, CheckResult, Fill, Outcome
 from kbench.problems.errors import problem_error
 from kbench.problems.interface import Data, Draw
@@ -25,6 +22,7 @@ from kbench.units import size_text
 from kbench.worker import low_memory
 from kbench.worker.compilers import compile_findings
 from kbench.worker.constants import Constants
+from kbench.worker.diagnosis import diagnose
 from kbench.worker.guard.buffers import filled, layout_of, poison
 from kbench.worker.guard.guard_bytes import GuardBytes
 from kbench.worker.loaded_impl import LoadedImpl
@@ -35,8 +33,6 @@ from kbench.worker.snapshot import Snapshot, no_snapshot_reason, take_snapshot
 _HOST_FOOTPRINT = 4
 # Workers warm up side by side, so larger inputs would leave them no room.
 _WARM_UP_BYTES = 512 << 20
-_LATE_WORK_S = 0.05
-_LATE_THREAD_S = 2.0
 
 _Hook = Callable[[], None] | None
 Around = contextlib.AbstractContextManager[Any] | None
@@ -51,6 +47,16 @@ class FinishedCall:
     snapshot: Snapshot | None
     timing: Timing
     fill: Fill
+
+    def require_finished(self) -> None:
+        assert self.snapshot
+        if not self.snapshot.still_holds():
+            raise Rejected(
+                "invalid",
+                f"call {self.number}: the output changed after the timer had stopped, so the work runs on a stream "
+                "or thread that the call does not wait for. Join it before returning: "
+                "torch.cuda.current_stream().wait_stream(side).",
+            )
 
     def leave_device(self) -> None:
         """Keep only the copies that are on the host."""
@@ -241,7 +247,7 @@ class CaseRunner:
                 return CheckResult(f"overwrote its input {' and '.join(changed)}")
             if overrun := self.guard_bytes.overrun(self._described(call.data)):
                 return CheckResult(overrun)
-            self._require_finished(call)
+            call.require_finished()
         if self.device.low_memory:
             call.leave_device()
         fill = call.fill if len(call.data) > len(self._names) else None
@@ -252,69 +258,12 @@ class CaseRunner:
         """Count a right call, or reject the impl with the cause."""
         result = self.judge(call)
         if result.problem:
-            cause = self._diagnose(call)
+            cause = diagnose(self, call)
             role += " (on inputs that involve no rounding)" if call.draw.exact else ""
             raise Rejected("wrong", f"call {call.number}{role}: {result.problem}.{cause}", result.accuracy)
         assert result.accuracy
         self._accuracies.append(result.accuracy)
         self.findings.update({finding.code: finding for finding in result.findings})
-
-    def _diagnose(self, call: FinishedCall) -> str:
-        if call.snapshot is None or not nested.tensors(call.outcome):
-            return ""
-        if call.number == self.calls and call.snapshot.live:
-            self._wait_for_late_work(call)
-        earlier = f" The {call.number - 1} before it passed." if call.number > 2 else ""
-        earlier = " The first call passed." if call.number == 2 else earlier
-        try:
-            with self.device.harness_memory():
-                reference = self.impl.problem.reference_call(call.draw)
-                precision = reference and lower_precision(reference, call.snapshot.outcome)
-        except Exception:  # Not every reference runs in both precisions, or has the room to.
-            precision = None
-        if precision:
-            return f" {precision}."
-        guarded = self.guard_bytes.on
-        self.guard_bytes.next_pattern()
-        try:
-            zeroed = self._on_zeros(call.draw)
-            on_zeros = zeroed and not self.judge(self.plain_call(call.draw, zeroed)).problem
-            del zeroed
-            on_poison = not self.judge(self.plain_call(call.draw, self.copy_for_impl(call.draw, call.fill))).problem
-        except Exception:  # The wrong answer stands, whatever the impl does when it is asked again.
-            return earlier
-        if on_zeros and not on_poison:
-            return " It is right when the output buffer starts as zeros, so it depends on the buffer's old contents."
-        beyond = " Other bytes lay around its buffers, so look for a read out of bounds too." * guarded
-        return earlier + (f" A later call on the same inputs was right.{beyond}" if on_poison else "")
-
-    def _on_zeros(self, draw: Draw) -> Data | None:
-        """The draw with its output buffers zeroed, if it has any. In GPU MODE's data they are what is all NaN."""
-        data = self.copy_for_impl(draw, lambda _: 0)
-        unwritten = [each for each in nested.tensors(data) if each.is_floating_point() and each.isnan().all()]
-        for each in unwritten:
-            each.detach().zero_()
-        return data if unwritten or data[len(self._names) :] else None
-
-    def _wait_for_late_work(self, call: FinishedCall) -> None:
-        """A thread that is still at work leaves an output that only looks wrong."""
-        patience_s = _LATE_THREAD_S if threading.active_count() > 1 else _LATE_WORK_S
-        for _ in range(round(patience_s / _LATE_WORK_S)):
-            time.sleep(_LATE_WORK_S)
-            with self.impl.watchdog.in_impl():
-                self.device.synchronize()
-            with self.device.harness_memory():
-                self._require_finished(call)
-
-    def _require_finished(self, call: FinishedCall) -> None:
-        assert call.snapshot
-        if not call.snapshot.still_holds():
-            raise Rejected(
-                "invalid",
-                f"call {call.number}: the output changed after the timer had stopped, so the work runs on a stream "
-                "or thread that the call does not wait for. Join it before returning: "
-                "torch.cuda.current_stream().wait_stream(side).",
-            )
 
     def _changed_inputs(self, draw: Draw, data: Data) -> list[str]:
         def unchanged(old: Any, new: Any) -> bool:

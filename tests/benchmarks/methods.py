@@ -8,6 +8,7 @@ in a folder for each op.
 """
 
 import argparse
+import multiprocessing
 import re
 import runpy
 import shutil
@@ -21,6 +22,7 @@ from pathlib import Path
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).resolve().parents[2])]
 import numpy as np
+import torch
 import yaml
 from compare import SLOWED, compare, flags, sizes, tally
 from harness import ROOT, environment, run_json, write
@@ -92,8 +94,6 @@ def planted(folder, _):
 
 
 def graph_by_hand(op, impl, case, calls):
-    import torch
-
     generate = runpy.run_path(ROOT / f"suites/{op}/op.py")["generate"]
     kernel = __import__(f"impls.{op}.{impl}", fromlist=["custom_kernel"]).custom_kernel
     inputs = [generate(**case, rng=torch.Generator("cuda").manual_seed(seed)) for seed in range(calls)]
@@ -121,9 +121,11 @@ def by_hand(folder, _):
     runs = [run_json(folder, "run", op, f"--impl={impl}", *words, *flags(cases), code=0) for op, impl, cases in BY_HAND]
     for row in (row for run in runs for row in run["results"]):
         calls = row["processes"][0]["calls"]
-        alike, many = (graph_by_hand(row["op"], row["impl"], row["case"], count) for count in (calls, 128))
+        # Each in a new process, since a process's earlier graphs can slow its later ones.
+        with multiprocessing.Pool(1) as pool:
+            alike = pool.apply(graph_by_hand, (row["op"], row["impl"], row["case"], calls))
         figures = f"{row['time_us']:.2f} us; by hand {alike:.2f} ({row['time_us'] / alike - 1:+.1%})"
-        print(f"{row['op']} {row['case']}, {calls} calls: {figures}; by hand with 128 calls {many:.2f}", flush=True)
+        print(f"{row['op']} {row['case']}, {calls} calls: {figures}", flush=True)
 
 
 def ranked_by_board(folder, board, submission):

@@ -80,7 +80,12 @@ def test_an_impl_that_is_not_differentiable_is_skipped_with_the_reason(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("reference", "cause"), [("x.argmax(-1)", "no result"), ("torch.from_numpy(x.numpy() * 2)", "op.py, line 7")]
+    ("reference", "cause"),
+    [
+        ("x.argmax(-1)", "no result"),
+        ("x[x > 0]", "depends on the values"),
+        ("torch.from_numpy(x.numpy() * 2)", "op.py, line 7"),
+    ],
 )
 def test_an_op_that_is_not_differentiable_is_skipped_with_the_reason(tmp_path, reference, cause):
     rows = op_rows(tmp_path, "x", "torch.randn(9, 9)", reference, {"k": None}, "--mode=bwd")

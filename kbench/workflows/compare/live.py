@@ -20,7 +20,7 @@ from kbench.records.results import SHARED_CODE, failed, job_key
 from kbench.records.schema import ImplPair, Run
 from kbench.stats.intervals import PAIRS_PER_ROUND
 from kbench.text import counted, encodable
-from kbench.timing.methods import with_variant
+from kbench.timing.methods import times_single_calls, with_variant
 from kbench.workflows.compare.follow_up import add_live_follow_ups
 from kbench.workflows.compare.shared_code import add_findings, shared_files
 from kbench.workflows.compare.sides import select_pairs
@@ -33,6 +33,8 @@ from kbench.workflows.run import run_selections
 _BUDGET_S = 10.0
 _CASES_IN_BUDGET = 6
 _BUDGET_PER_FURTHER_CASE_S = 2.5
+# Every call of a batch is checked, so a first round on six cases would take the whole budget.
+_BUDGET_TIMES_FOR_BATCHES = 2
 
 
 def run_live(config: RunConfig, sides: tuple[str, str], criteria: Criteria, progress: Progress) -> Run:
@@ -61,10 +63,11 @@ def _measure(criteria: Criteria, active: ActiveRun) -> None:
         for pair, method, mode in pairs
     ]
     counts = [len(sides[0].runner.task.job.cases) for sides in both]
-    for (pair, *_), sides, count in zip(pairs, both, counts, strict=True):
+    for (pair, method, _), sides, count in zip(pairs, both, counts, strict=True):
         for side in sides:
             _check(active, side)
         budget_s = _BUDGET_S + _BUDGET_PER_FURTHER_CASE_S * max(0, count - _CASES_IN_BUDGET)
+        budget_s *= 1 if times_single_calls(method) else _BUDGET_TIMES_FOR_BATCHES
         if run.settings.budget_s:
             budget_s = run.settings.budget_s * count / sum(counts)
         with _verified(active, sides):

@@ -1,0 +1,59 @@
+"""What is said under a table: failures, findings and skips."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kbench.records.labels import case_label, case_text
+from kbench.records.results import ABOUT_THE_OP, failed
+from kbench.records.schema import Result
+from kbench.text import counted
+from kbench.timing.methods import method_name
+
+
+@dataclass(frozen=True)
+class Note:
+    title: str
+    text: str
+    log: str | None = None
+    reproduce: str | None = None
+
+
+def notes(results: Sequence[Result], timed: bool, *, one_case: bool = False) -> list[Note]:
+    """Failures first, then findings, then skips. What is said of several cases alike is said once."""
+    # A KernelBench problem's one case has no parameters to name it by.
+    one_case = one_case or not any(result.case for result in results)
+
+    methods = {method_name(result.method) for result in results}
+
+    def title(subject: str, code: str, group: Sequence[Result]) -> str:
+        own = dict.fromkeys(method_name(result.method) for result in group)
+        subject += f" ({', '.join(own)})" * (len(own) < len(methods))
+        if one_case or code == "derived-tolerance":
+            return f"{subject}: {code}"
+        cases = list(dict.fromkeys(case_label(result.case, result.role if timed else "") for result in group))
+        return f"{subject}: {code} on {cases[0] if len(cases) == 1 else counted(len(cases), 'case')}"
+
+    others: dict[tuple[str, str, str], list[Result]] = {}
+    findings: dict[tuple[str, str], list[tuple[Result, str]]] = {}
+    for result in results:
+        if result.status != "pass":
+            others.setdefault((result.impl, result.status, result.message or ""), []).append(result)
+        for finding in result.findings:
+            subject = result.op if finding.code in ABOUT_THE_OP else result.impl
+            findings.setdefault((subject, finding.code), []).append((result, finding.message))
+
+    failures: list[Note] = []
+    skips: list[Note] = []
+    remarks, said = [], set()
+    for (impl, status, text), group in others.items():
+        note = Note(title(impl, status, group), text, group[0].log, group[0].reproduce)
+        (failures if failed(group[0]) else skips).append(note)
+    for (subject, code), pairs in findings.items():
+        first, text = pairs[0]
+        if any(other != text for _, other in pairs):
+            text = f"on {case_text(first.case)}, for one: {text}"
+        remarks.append(
+            Note(title(subject, code, [result for result, _ in pairs]), "as above" if text in said else text)
+        )
+        said.add(text)
+    return [*failures, *remarks, *skips]
