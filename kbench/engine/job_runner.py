@@ -30,6 +30,8 @@ class JobRunner:
         self.pool = WorkerPool(start, self.load, one_at_a_time=nvml.allows_one_process(context.environment.uuid))
         self.files_in_use: list[FilesInUse] = []
         self.roofline = context.roofline if task.job.method.name == context.roofline_method else None
+        # A call may pass alone and fail in a graph or a loop, so an untimed run checks one sample too.
+        self._checks_a_sample = not (context.config.timed or times_single_calls(task.job.method))
 
     def result(self, case: Case, role: Role, *, timed: bool, audited: bool = True, timing_next: bool = False) -> Result:
         """With `timing_next`, the other workers start while this case is checked."""
@@ -128,7 +130,7 @@ class JobRunner:
             pool.wait()
         checked = self._check(case)
         first = self._first_turn(case) if timed else None
-        if not (context.config.timed or times_single_calls(self.task.job.method)):
+        if self._checks_a_sample:
             batch = self.sample(case, 0, 1)
             checked.accuracy = worst_accuracy([checked.accuracy, *filter(None, [batch.accuracy])])
         key = (self.task.op.name, case_text(case), self.task.job.mode)
@@ -177,7 +179,7 @@ class JobRunner:
         impl = task.impl.name if by_name else path if path.endswith(".py") or "/" in path else f"./{path}"
         words = ["kbench", "run" if timed else "test", task.op.target, "--impl", impl]
         words += case_flags(cases)
-        method = method if timed or not (self.context.config.timed or times_single_calls(method)) else Method()
+        method = method if timed or self._checks_a_sample else Method()
         words += ["--seed", str(settings.seed), *method_flags(method, task.job.mode)]
         optional = [
             ("--device", device, device != "auto"),

@@ -9,11 +9,9 @@ from kbench.numerics import nested
 from kbench.numerics.dtypes import ReferenceCall
 from kbench.numerics.scale import rms
 from kbench.numerics.sensitivity import Suspects, mover
-from kbench.numerics.tolerance import Derived, accumulator_roundoff
+from kbench.numerics.tolerance import ACCUMULATOR_ROUNDOFFS, Derived, accumulator_roundoff
 
 _SAVED_PAIRS = 2
-# As many as the tolerance leaves for another order of addition.
-_SAVED_ROUNDOFFS = 512
 # By how much the sum over tied elements may be off.
 _TIE_SUM_SHARE = 0.1
 
@@ -59,8 +57,10 @@ def examine_saved(suspects: Sequence[GradientSuspects], call: ReferenceCall) -> 
     tensors by a rounding step shows how large those can be.
     """
     dtypes = [each.part.expected.dtype for each in suspects if len(each.index)]
-    for seed in range(_SAVED_PAIRS if dtypes else 0):
-        step = max(max(torch.finfo(each).eps / 2, _SAVED_ROUNDOFFS * accumulator_roundoff(each)) for each in dtypes)
+    if not dtypes:
+        return
+    step = max(max(torch.finfo(each).eps / 2, ACCUMULATOR_ROUNDOFFS * accumulator_roundoff(each)) for each in dtypes)
+    for seed in range(_SAVED_PAIRS):
         ups, downs = (_with_saved_moved(call, seed, sign * step) for sign in (1, -1))
         for each, up, down in zip(suspects, ups, downs, strict=True):
             each.see_saved_pair(up, down)

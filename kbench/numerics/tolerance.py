@@ -19,7 +19,7 @@ SAMPLE_DRAWS = 8
 # Room for a kernel that rounds at other places than the reference does.
 _TIMES_OWN_ERROR = 4
 # Room for another order of addition, for atomics and for approximate functions. It is a 16th of one fp16 rounding.
-_ACCUMULATOR_ROUNDOFFS = 512
+ACCUMULATOR_ROUNDOFFS = 512
 # Formulas such as exp(x) - 1 are off by a few roundoffs of 1, however small their result is.
 _ROUNDOFFS_OF_ONE = 32
 # The largest of a billion normal errors is about this many times their geometric mean. A larger one is a tie.
@@ -88,7 +88,7 @@ def derived(
     # Halves, since a mask may be the largest number there is.
     sizes = sizes.mul_(0.5).add_(scale, alpha=0.5)
     del scale
-    lowest, spare = max(typical.error, kind.eps / 2), _ACCUMULATOR_ROUNDOFFS * roundoff
+    lowest, spare = max(typical.error, kind.eps / 2), ACCUMULATOR_ROUNDOFFS * roundoff
     relative = _relative_errors(values, as_real(own), sizes).mul_(0.5)
     largest = max(float(relative.max()), lowest)
     error = relative.new_full((), largest)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kbench.records.labels import case_label, case_text
 from kbench.records.results import CORRECTNESS_WARNINGS, failed, group_by
 from kbench.records.schema import Method, Result, Run
-from kbench.report.tables import fastest, speedup, table_title
+from kbench.report.tables import fastest, speedups, table_title
 from kbench.timing.methods import method_text, ranked_time, variant_text
 from kbench.units import time_text
 
@@ -64,8 +64,8 @@ def _cells(results: Sequence[Result], baseline: str | None) -> dict[str, Cell]:
         each.impl: Cell(
             time_text(time_us) if (time_us := ranked_time(each)) else each.status,
             "best" if each is best else "bad" if failed(each) else "skipped" * (each.status == "skipped"),
-            speedup(each, results, baseline),
+            times,
             ", ".join(finding.code for finding in each.findings if finding.code in CORRECTNESS_WARNINGS),
         )
-        for each in results
+        for each, times in zip(results, speedups(results, baseline), strict=True)
     }

@@ -95,10 +95,10 @@ def fastest(results: Sequence[Result]) -> Result | None:
     return min(rivals, key=lambda result: ranked_time(result) or 0, default=None)
 
 
-def speedup(result: Result, results: Sequence[Result], baseline: str) -> float | None:
-    """`results` are those of its case and method."""
-    base_us, time_us = next((ranked_time(each) for each in results if each.impl == baseline), None), ranked_time(result)
-    return base_us / time_us if base_us and time_us else None
+def speedups(results: Sequence[Result], baseline: str) -> list[float | None]:
+    """Of one case, by one method."""
+    base_us = next((ranked_time(each) for each in results if each.impl == baseline), None)
+    return [base_us / time_us if base_us and time_us else None for time_us in map(ranked_time, results)]
 
 
 def _op_table(run: Run, op: str, results: list[Result]) -> Table:
@@ -124,14 +124,11 @@ def _methods_table(run: Run, op: str, results: list[Result]) -> Table:
     baseline, names = run.baselines.get(op, "torch"), list(dict.fromkeys(method_name(each.method) for each in results))
     rows = []
     for label, group in _by_case(run, results).items():
-        rivals = group_by(group, lambda result: method_name(result.method))
+        by_method = group_by(group, lambda result: method_name(result.method))
+        columns = [_method_cells(by_method.get(name, []), baseline) for name in names]
         for impl, own in group_by(group, lambda result: result.impl).items():
             worst = min(own, key=lambda result: (not failed(result), result.status != "pass"))
-            cells = {
-                method_name(each.method): _method_cells(each, rivals[method_name(each.method)], baseline)
-                for each in own
-            }
-            figures = [cell for name in names for cell in cells.get(name, ["-", "-"])]
+            figures = [cell for cells in columns for cell in cells.get(impl, ["-", "-"])]
             rows.append(TableRow(label, False, [impl, worst.status, *figures]))
     header = ["impl", "status", *(column for name in names for column in (name, "speedup"))]
     header, rows = _without_empty_columns(header, rows)
@@ -144,10 +141,14 @@ def _methods_table(run: Run, op: str, results: list[Result]) -> Table:
     return Table(table_title(run, op, setting), header, rows, "; ".join(text for text, wanted in legend if wanted), [])
 
 
-def _method_cells(result: Result, rivals: Sequence[Result], baseline: str) -> list[str]:
-    time_us = ranked_time(result)
-    outcome = "* " * (result is fastest(rivals)) + time_text(time_us) if time_us else result.status
-    return [outcome, _speedup_text(speedup(result, rivals, baseline))]
+def _method_cells(rivals: Sequence[Result], baseline: str) -> dict[str, list[str]]:
+    """Each impl's time and speedup."""
+    best, cells = fastest(rivals), {}
+    for result, times in zip(rivals, speedups(rivals, baseline), strict=True):
+        time_us = ranked_time(result)
+        outcome = "* " * (result is best) + time_text(time_us) if time_us else result.status
+        cells[result.impl] = [outcome, _speedup_text(times)]
+    return cells
 
 
 def _speedup_text(times: float | None) -> str:
@@ -168,10 +169,9 @@ def _table(run: Run, op: str, results: list[Result]) -> Table:
     header += ["roofline", "max err", "memory"] if timed else ["max err", "of tolerance", "calls"]
     rows = []
     for label, group in _by_case(run, results).items():
-        best, base = fastest(group), [each for each in group if each.impl == baseline]
-        rows += [
-            TableRow(label, each is best, _cells(each, speedup(each, base, baseline), timed=timed)) for each in group
-        ]
+        best = fastest(group)
+        for each, times in zip(group, speedups(group, baseline), strict=True):
+            rows.append(TableRow(label, each is best, _cells(each, times, timed=timed)))
     header, rows = _without_empty_columns(header, rows)
     legend = [
         ("* fastest", any(row.fastest for row in rows)),

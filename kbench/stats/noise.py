@@ -3,7 +3,7 @@
 A share is a standard deviation over the time. The GPU's were measured on H100s, and docs/compare.md gives the figures.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kbench.records.results import has_finding
 from kbench.records.schema import Result
@@ -44,15 +44,12 @@ GPU_NOISE = Noise(
     floor_us=0.2,
     nightly_floor_us=0.1,
 )
-# A sample is the mean of many calls, so the timer's steps do not show.
-GRAPH_NOISE = Noise(
+# A sample is the mean of many calls, so the timer's steps do not show. The shares between runs are single calls'.
+GRAPH_NOISE = replace(
+    GPU_NOISE,
     process_us=0.015,
     process_share=0.001,
     drift_us=0.02,
-    drift_share=0.003,
-    other_gpu_drift_share=0.012,
-    nightly_share=0.0025,
-    other_gpu_nightly_share=0.008,
     other_gpu_nightly_us=0.05,
     floor_us=0.02,
     nightly_floor_us=0.02,

@@ -31,7 +31,7 @@ def trained(model: Any) -> dict[str, Tensor]:
 def counterparts(wanted: State, solution: Any) -> dict[str, Tensor]:
     """The solution's tensor for each of Model's parameters: by its name, or else by its values."""
     own = state_of(solution)
-    found = {name: own[name] for name in wanted if name in shared_names(solution, wanted)}
+    found = {name: own[name] for name in shared_names(solution, wanted)}
     taken = set(map(id, found.values()))
     others = {name: each for name, each in trained(solution).items() if id(each) not in taken}
     for name in (name for name in wanted if name not in found):

@@ -72,7 +72,7 @@ def _as_given(config: BisectConfig, good: str) -> tuple[RunConfig, Bisection]:
 def _from_history(config: BisectConfig, notice: Notice) -> tuple[RunConfig, Bisection]:
     run, impl = config.run, Path(config.impl).stem if config.impl and config.impl.endswith(".py") else config.impl
     wanted = RowFilter(*([each] if each else [] for each in (config.op, impl, config.case)))
-    found = ((series, own) for series, own in history(run.out, wanted, notice) if series.mode in MODES)
+    found = history(run.out, wanted, notice)
     steps = [(series, step) for series, own in found for step in own if series.mode in (run.method.modes or MODES)]
     if not steps:
         raise NoAnswer(f"the history in {run.out} has no step there. Give the commits with --good and --bad.")

@@ -117,9 +117,7 @@ class Rounds:
         self._close_runner()
         self._interrupt()
         texts, op_state, audits = sources(task.impl.path), self._op_state(task), self._context.audits
-        self._idle.keep_for(
-            (op_state, task.job.method, task.job.mode) if can_use_idle_workers(texts.values()) else None
-        )
+        self._idle.keep_for(self._worker_state(task) if can_use_idle_workers(texts.values()) else None)
         self._idle.wait(self._interrupt)
         if self._audited.get(task.op.name) != op_state:
             self._audited[task.op.name] = op_state
@@ -149,6 +147,10 @@ class Rounds:
     def _op_state(self, task: Task) -> object:
         return task.op.source(), self._files.view.of_op(task.op.name)
 
+    def _worker_state(self, task: Task) -> object:
+        """What an idle worker was prepared for."""
+        return self._op_state(task), task.job.method, task.job.mode
+
     def _interrupt(self) -> None:
         if self._files.saved():
             raise _Saved
@@ -167,7 +169,7 @@ class Rounds:
                 return
         job = task.job
         request = Prepare(task.op.source(), job.method, environment, (task.op.test or job.cases)[0], job.mode)
-        self._idle.prepare((self._op_state(task), job.method, job.mode), request, self._context.pool_size)
+        self._idle.prepare(self._worker_state(task), request, self._context.pool_size)
         with contextlib.suppress(_Saved):
             self._idle.wait(self._interrupt)
 
