@@ -1,5 +1,6 @@
 """Calls back to back from Python, with one wait at the end: what an eager caller pays, host time included."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,16 +23,17 @@ def _sample(new_call: Callable[[], Call], setup: Setup) -> Timing:
 
 def _loop(device: Device, stages: Sequence[Stage], warm_up: Callable[[], object]) -> ReadyBatch:
     calls: list[Callable[[], Any]] = []
-    untimed = int(_UNTIMED_SHARE * len(stages))
+    untimed = min(math.ceil(_UNTIMED_SHARE * len(stages)), len(stages) - 1)
 
-    def run(these: Sequence[Callable[[], Any]]) -> list[Any]:
+    def run_and_wait(these: Sequence[Callable[[], Any]]) -> list[Any]:
         returned = [call() for call in these]
         device.synchronize()
         return returned
 
     def timed() -> tuple[list[Any], Timing]:
-        first, rest = run(calls[:untimed]), calls[untimed:]
-        returned, timing = device.time(lambda: run(rest))
+        # After a wait here the GPU would idle until the next launch, which is a large share of a short loop.
+        first, rest = [call() for call in calls[:untimed]], calls[untimed:]
+        returned, timing = device.time(lambda: run_and_wait(rest))
         calls.clear()
         return first + returned, timing.per_call(len(rest))
 

@@ -50,6 +50,7 @@ def test_a_loop_has_new_tensors_and_values_and_no_blocking_kernel(tmp_path, scri
     assert row["time_us"] == (10 + 4790) / row["processes"][0]["calls"] and "host-sync" not in codes(row)
     values, tensors = zip(*(line.split("|") for line in (tmp_path / "calls").read_text().splitlines()), strict=True)
     assert len(set(values)) == len(values) == len(set(tensors)) + 1
+    assert " ".join(script.events).count("flush synchronize start synchronize stop") >= len(row["samples_us"])
 
 
 def test_work_that_is_done_only_at_capture_is_wrong_and_a_wait_is_skipped(tmp_path, script, gpu):
