@@ -4,7 +4,7 @@ python tests/benchmarks/methods.py noise same planted by_hand
 python tests/benchmarks/methods.py board --board DIR --submissions DIR
 
 --board is the folder problems/pmpp_v2 of github.com/gpu-mode/reference-kernels. --submissions holds leaderboard entries
-in a folder for each op.
+in a folder for each op. `same` takes over 15 minutes on an H100, and --op picks a part of it.
 """
 
 import argparse
@@ -57,9 +57,9 @@ def noise(folder, args):
         print(f"{name}: {row['time_us']:.2f} us, {deviation:.3f} us, {deviation / row['time_us']:.2%}", flush=True)
 
 
-def same(folder, _):
+def same(folder, args):
     everything = []
-    for op, impl, cases in same_rows(folder):
+    for op, impl, cases in (table for table in same_rows(folder) if not args.op or table[0] in args.op):
         began = time.perf_counter()
         rows = compare(folder, impl, impl, "--op", op, "--method=graph", "--stress=off", *flags(cases))
         times = [row["a_us"] or 0 for row in rows]
@@ -160,6 +160,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--methods", default="held,graph,loop,leaderboard")
+    parser.add_argument("--op", action="append", choices=["vectorsum", "histogram", "matmul", "conv2d"])
     for flag in ("--board", "--submissions", "--keep"):
         parser.add_argument(flag, type=lambda text: Path(text).resolve(), metavar="DIR")
     args = parser.parse_args()
