@@ -20,7 +20,7 @@ from kbench.records.schema import TIMED_KINDS, Case, Job, Result, Run
 from kbench.report.profile import profile_text
 from kbench.report.terminal import run_text
 from kbench.text import printable
-from kbench.timing.methods import with_variant
+from kbench.timing.methods import impl_label
 from kbench.units import time_text
 
 
@@ -60,7 +60,7 @@ class TerminalProgress(Progress):
 
     def working(self, job: Job, case: Case) -> None:
         if self._update_bar:
-            text = printable(f"{job.op} {with_variant(job.impl, job.method, job.mode)} {case_text(case)}")
+            text = printable(f"{job.op} {impl_label(job)} {case_text(case)}")
             self._update_bar(description=text, completed=self._done, total=self._rows)
 
     def finished(self, result: Result) -> None:
@@ -70,9 +70,7 @@ class TerminalProgress(Progress):
         self._rows = max(self._rows + unplanned, self._done)
         if self._lines and not self._update_bar:
             outcome = time_text(result.time_us) if result.time_us else result.status
-            row = (
-                f"{result.op} {with_variant(result.impl, result.method, result.mode)} {case_text(result.case)}".rstrip()
-            )
+            row = f"{result.op} {impl_label(result)} {case_text(result.case)}".rstrip()
             self.notice(f"[{self._done}/{self._rows}] {row}: {outcome}")
 
 

@@ -11,7 +11,7 @@ from kbench.report.layout import aligned, markdown_block, markdown_table, markdo
 from kbench.report.terminal import BOLD, DIM, GREEN, RED, styled
 from kbench.text import printable
 from kbench.timing.held import HELD
-from kbench.timing.methods import impl_labels, with_variant
+from kbench.timing.methods import impl_label, impl_labels
 from kbench.units import time_text
 
 _HEADER = ["A", "B", "change", "interval", "verdict"]
@@ -75,10 +75,7 @@ def rows_grid(
     header, *body = aligned([["  case", *names], *cells], "lrrrrl"[: len(names) + 1])
     lines, heading = [styled(header, DIM, colour)], None
     for row, line in zip(rows, body, strict=True):
-        if heading != (
-            now := f"{row.op} {with_variant(row.impl, row.method, row.mode)}"
-            + (f" ({','.join(row.case)})" if terse else "")
-        ):
+        if heading != (now := f"{row.op} {impl_label(row)}" + (f" ({','.join(row.case)})" if terse else "")):
             heading = now
             lines.append(styled(printable(now), BOLD, colour))
         lines.append(styled(line, RED if row.fails else _STYLES.get(row.verdict), colour))

@@ -8,7 +8,7 @@ import msgspec
 from kbench.records.labels import case_text
 from kbench.records.profile import Trace
 from kbench.records.schema import Run
-from kbench.timing.methods import with_variant
+from kbench.timing.methods import impl_label
 
 # Below the numbers of the GPU's streams.
 _HOST, _OTHER_THREADS, _FIRST_STREAM = 1, 2, 10
@@ -18,10 +18,7 @@ _DETAILS = ("full_name", "grid", "block", "registers", "shared_bytes", "local_by
 def timeline_json(run: Run) -> bytes:
     """Each impl and case is a process of its own. Their first launches line up, so that they can be compared."""
     calls = [
-        (
-            f"{result.op} {with_variant(result.impl, result.method, result.mode)} {case_text(result.case)}",
-            result.profile.trace,
-        )
+        (f"{result.op} {impl_label(result)} {case_text(result.case)}", result.profile.trace)
         for result in run.results
         if result.profile and result.profile.trace
     ]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from kbench.records.labels import case_label, case_text
 from kbench.records.results import failed
-from kbench.records.schema import Job
 from kbench.records.versions import Change, RowChanges, Version, VersionReport, best_on, same_definition
 from kbench.report.comparison import signed
 from kbench.report.layout import aligned
@@ -14,7 +13,7 @@ from kbench.report.tables import roofline_text
 from kbench.report.terminal import BOLD, DIM, GREEN, RED, note_lines, styled
 from kbench.system.paths import shown
 from kbench.text import counted, printable
-from kbench.timing.methods import statistic, with_variant
+from kbench.timing.methods import impl_label, statistic
 from kbench.units import figure, time_text
 
 _ALIGNMENT = "lrllrr"
@@ -24,7 +23,7 @@ _STYLES = {"slower": RED, "faster": GREEN}
 def version_text(report: VersionReport, width: int, *, colour: bool) -> str:
     version, earlier, table = report.version, report.earlier, report.rows
     job, results = version.job, version.run.results
-    title = f"v{version.number} {_name(job)}: {', '.join(_remarks(version, earlier, table))}"
+    title = f"v{version.number} {job.op} {impl_label(job)}: {', '.join(_remarks(version, earlier, table))}"
     lines = [styled(printable(title), RED if any(map(failed, results)) else BOLD, colour)]
     lines += _grid(version, table, report.baseline, width, colour) if version.times_us else []
     # A finding is spelt out when it appears, and only named while it stays.
@@ -53,12 +52,8 @@ def best_text(versions: Sequence[Version]) -> list[str]:
         cases = [case for case in job.cases if best_on(rivals, case) is best]
         where = f"{case_text(cases[0]) or 'its case'} ({time_text(best.time_us(cases[0]))})"
         where = where if len(cases) == 1 else counted(len(cases), "case")
-        lines += [f"Best of {_name(job)} on {where}: v{best.number}", f"  {shown(best.copy)}"]
+        lines += [f"Best of {job.op} {impl_label(job)} on {where}: v{best.number}", f"  {shown(best.copy)}"]
     return list(map(printable, lines))
-
-
-def _name(job: Job) -> str:
-    return with_variant(f"{job.op} {job.impl}", job.method, job.mode)
 
 
 def _remarks(version: Version, earlier: Sequence[Version], table: Sequence[RowChanges]) -> list[str]:

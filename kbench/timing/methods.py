@@ -77,10 +77,14 @@ def with_variant(name: str, method: Method | None, mode: str) -> str:
     return f"{name} ({text})" if (text := variant_text(method, mode)) else name
 
 
+def impl_label(record: Job | Result | Row) -> str:
+    return with_variant(record.impl, record.method, record.mode)
+
+
 def impl_labels(records: Iterable[Job | Result | Row]) -> Callable[[Job | Result | Row], str]:
     """Gives an impl's name, with its method and mode if these records have several."""
     several = len({variant_text(each.method, each.mode) for each in records}) > 1
-    return lambda each: with_variant(each.impl, each.method, each.mode) if several else each.impl
+    return lambda each: impl_label(each) if several else each.impl
 
 
 def method_flags(method: Method, mode: str = FORWARD) -> list[str]:

@@ -25,7 +25,7 @@ from kbench.report.pictures.plots import impl_mark, roofline_pictures
 from kbench.report.pictures.speedups import speedup_pictures
 from kbench.report.tables import provenance, tables
 from kbench.text import counted, printable
-from kbench.timing.methods import variant_text, with_variant
+from kbench.timing.methods import impl_label, variant_text
 
 
 @dataclass
@@ -56,7 +56,7 @@ def report_html(latest: Sequence[Latest], found: History) -> str:
         header=HEADER,
         frame=chart,
         mark=impl_mark,
-        with_variant=with_variant,
+        impl_label=impl_label,
     )
 
 

@@ -14,7 +14,7 @@ from kbench.report.layout import markdown_block, markdown_table, markdown_text, 
 from kbench.report.tables import provenance
 from kbench.report.terminal import BOLD, DIM, GREEN, RED, styled
 from kbench.text import counted, printable
-from kbench.timing.methods import with_variant
+from kbench.timing.methods import impl_label
 
 HEADER = ["baseline", "now", "change", "margin", "verdict"]
 
@@ -72,7 +72,7 @@ def nightly_markdown(run: Run, comparison: Comparison | None) -> str:
     lines = [f"### kbench: {markdown_text(_title(run))}", "", f"**{markdown_text(headline(run, comparison))}**", ""]
     if rows := noteworthy(run, comparison):
         cells = [
-            [row.op, _impl(row), case_label(row.case, row.role), *figures(row), "; ".join(row.notes)[:1000]]
+            [row.op, impl_label(row), case_label(row.case, row.role), *figures(row), "; ".join(row.notes)[:1000]]
             for row in rows[:_MAX_MARKDOWN_ROWS]
         ]
         lines += [*markdown_table([["op", "impl", "case", *HEADER, "notes"], *cells], "lllrrrrll"), ""]
@@ -110,10 +110,6 @@ def next_steps(comparison: Comparison | None, out_words: Sequence[str]) -> list[
     return [(title, list(dict.fromkeys(commands))[:_MAX_COMMANDS]) for title, commands in groups.items() if commands]
 
 
-def _impl(row: Row) -> str:
-    return with_variant(row.impl, row.method, row.mode)
-
-
 def _title(run: Run) -> str:
     assert run.night
     return run.night.suite + (f" on {run.environment.device}" if run.environment.device else "")
@@ -125,4 +121,4 @@ def _basis(comparison: Comparison | None) -> str:
 
 def _noisy(comparison: Comparison | None) -> list[str]:
     rows = (row for row in (comparison.rows if comparison else []) if row.noisy)
-    return [f"{row.op} {_impl(row)} {case_label(row.case, row.role)}: {figures(row)[3]}" for row in rows]
+    return [f"{row.op} {impl_label(row)} {case_label(row.case, row.role)}: {figures(row)[3]}" for row in rows]
