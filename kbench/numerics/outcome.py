@@ -1,11 +1,13 @@
 """What a call produced, and what the checker says of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import msgspec
 import torch
 
+from kbench.records.results import worst_accuracy
 from kbench.records.schema import Accuracy, Finding
 
 # What an output buffer of that dtype held before the call.
@@ -29,6 +31,13 @@ class CheckResult:
     problem: str | None
     accuracy: Accuracy | None = None
     findings: tuple[Finding, ...] = ()
+
+
+def all_passed(verdicts: Sequence[CheckResult]) -> CheckResult:
+    """For one call, from the passing verdicts on its parts."""
+    worst = worst_accuracy([verdict.accuracy for verdict in verdicts if verdict.accuracy])
+    findings = tuple(finding for verdict in verdicts for finding in verdict.findings)
+    return CheckResult(None, msgspec.structs.replace(worst, calls=1), findings)
 
 
 class Answer(Protocol):

@@ -7,9 +7,7 @@ from torch import Tensor
 
 from kbench.numerics import nested
 from kbench.numerics.compare import Expected, judge
-from kbench.numerics.outcome import CheckResult, Fill, Outcome
-from kbench.records.results import worst_accuracy
-from kbench.records.schema import Accuracy
+from kbench.numerics.outcome import CheckResult, Fill, Outcome, all_passed
 from kbench.text import counted
 
 _NEAR_PCT = 500
@@ -48,10 +46,7 @@ class Reference:
                 hint = hint or (self.near_miss if used and used < _NEAR_PCT else None)
                 return replace(verdict, problem=about(name, ". ".join(filter(None, [verdict.problem, hint]))))
             verdicts.append(verdict)
-        worst = worst_accuracy([verdict.accuracy for verdict in verdicts if verdict.accuracy])
-        accuracy = Accuracy(1, worst.max_abs_error, worst.max_rel_error, worst.tolerance_used_pct)
-        findings = tuple(finding for verdict in verdicts for finding in verdict.findings)
-        return CheckResult(self.check(outcome) if self.check else None, accuracy, findings)
+        return replace(all_passed(verdicts), problem=self.check(outcome) if self.check else None)
 
 
 def outputs(outcome: Outcome) -> dict[str, Tensor]:

@@ -18,7 +18,7 @@ from kbench.numerics import nested, tolerance
 from kbench.numerics.derived import DerivedAnswer, derived_answer
 from kbench.numerics.dtypes import ReferenceCall, detached
 from kbench.numerics.gradients import backward, can_have_gradient, gradient_edges, with_gradients, writable
-from kbench.numerics.outcome import Answer, CheckResult, Fill, Outcome
+from kbench.numerics.outcome import Answer, CheckResult, Fill, Outcome, all_passed
 from kbench.numerics.precision import true_fp32
 from kbench.numerics.reference import outputs
 from kbench.numerics.soundness import sound_answer
@@ -27,7 +27,6 @@ from kbench.problems.interface import Data, Draw, ImplFunction, Parameters, Prob
 from kbench.problems.typical import TypicalErrors
 from kbench.records.failure import Rejected
 from kbench.records.labels import case_text
-from kbench.records.results import worst_accuracy
 from kbench.records.schema import Case
 from kbench.text import first_line
 
@@ -223,8 +222,4 @@ class _BothPasses:
             if verdicts[0].problem or self.results_only:
                 return verdicts[0]
         verdicts.append(self.gradients.judge(replace(outcome, returned=None, updated={}), explain=explain))
-        if verdicts[-1].problem:
-            return verdicts[-1]
-        worst = worst_accuracy([each.accuracy for each in verdicts if each.accuracy])
-        findings = tuple(finding for each in verdicts for finding in each.findings)
-        return CheckResult(None, msgspec.structs.replace(worst, calls=1), findings)
+        return verdicts[-1] if verdicts[-1].problem else all_passed(verdicts)
