@@ -1,5 +1,6 @@
 """From a selection and a device to a run that lists its jobs."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -84,13 +85,15 @@ def new_run(config: RunConfig, environment: Environment, tasks: Sequence[Task]) 
 
 def plan_tasks(selections: Sequence[Selection], choice: MethodChoice, *, on_gpu: bool) -> list[Task]:
     tasks: dict[JobKey, Task] = {}
+    # Only for this plan, since a watch plans again after each save.
+    hash_of = functools.cache(impl_hash)
     for selection in selections:
         op, variants = selection.op, variants_of(choice, selection, on_gpu=on_gpu)
         definitions = {mode: op_hash(op, mode) for _, mode in variants}
         for (method, mode), impl in itertools.product(variants, selection.impls):
             builtin = is_builtin(impl.path)
             file = str(impl.path.relative_to(BUILTIN_ROOT)) if builtin else shown(impl.path)
-            job = Job(op.name, impl.name, file, builtin, definitions[mode], impl_hash(impl.path), method, mode=mode)
+            job = Job(op.name, impl.name, file, builtin, definitions[mode], hash_of(impl.path), method, mode=mode)
             job.problem = op.target if op.format.foreign else None
             job = tasks.setdefault(job_key(job), Task(op, impl, job, bool(selection.picks))).job
             job.cases = _distinct([*job.cases, *resolve_picks(selection, on_gpu=on_gpu)])
