@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kbench.errors import UserError
+from kbench.records.labels import default_out
 from kbench.system.paths import typed_path
 from kbench.text import printable
 
@@ -14,6 +15,13 @@ Name = str | os.PathLike[str]
 CaseSpec = str | int | Mapping[str, int | float | str]
 
 Item = TypeVar("Item")
+
+
+class _Default(str):
+    """Told by its type from the same text that a caller passes, which is relative to the current folder."""
+
+
+RESULTS: Name = _Default("results")
 
 
 def notice(text: str) -> None:
@@ -32,7 +40,7 @@ def text(parameter: str, given: object, wanted: str = "a name or a path") -> str
 
 
 def folder(out: object) -> Path:
-    return typed_path(text("out", out, "a folder"))
+    return default_out() if isinstance(out, _Default) else typed_path(text("out", out, "a folder"))
 
 
 def choice(parameter: str, given: Item, *allowed: Item) -> Item:

@@ -35,7 +35,7 @@ def run(
     seed: int | None = None,
     timeout_s: float = DEFAULTS.timeout_s,
     tag: str | None = None,
-    out: Name = "results",
+    out: Name = arguments.RESULTS,
 ) -> Run:
     """Check and time an op, a suite or an impl file in worker processes, as `kbench run` does, and save the run.
 

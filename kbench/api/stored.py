@@ -12,13 +12,13 @@ from kbench.workflows.compare.stored import compare_runs, timed_run
 from kbench.workflows.compare.verdicts import Criteria
 
 
-def load(name: Name = "latest", *, out: Name = "results") -> Run:
+def load(name: Name = "latest", *, out: Name = arguments.RESULTS) -> Run:
     """A saved run, by its file, its id or the start of that, its tag, "latest" or "baseline"."""
     return open_run(arguments.text("name", name), arguments.folder(out), arguments.notice)[1]
 
 
 def compare(
-    a: Run | Name, b: Run | Name, *, threshold_pct: float = 2.0, force: bool = False, out: Name = "results"
+    a: Run | Name, b: Run | Name, *, threshold_pct: float = 2.0, force: bool = False, out: Name = arguments.RESULTS
 ) -> Comparison:
     """Say for each row whether run `b` is slower or faster than run `a`, as `kbench compare` does.
 

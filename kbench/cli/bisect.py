@@ -20,7 +20,7 @@ def command(
     *,
     context: typer.Context,
     op: options.OnlyOp = None,
-    impl: Annotated[str | None, typer.Option("--impl", metavar="NAME|FILE", help="The impl.")] = None,
+    impl: Annotated[str | None, typer.Option("--impl", metavar="IMPL", help="As for `kbench run`.")] = None,
     case: Annotated[str | None, typer.Option("--case", metavar="SPEC", help="The case.")] = None,
     good: Annotated[
         str | None, typer.Option("--good", metavar="REV", help="Before the change.  [default: from the history]")

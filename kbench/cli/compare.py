@@ -23,7 +23,7 @@ from kbench.workflows.compare.sides import is_live
 from kbench.workflows.compare.stored import CompareConfig, compare_named_runs
 from kbench.workflows.compare.verdicts import Criteria, comparison_exit_code
 
-_SIDE = "A stored run (file, id, tag, latest, baseline); or, to measure live, an impl file, an impl name or git:REV."
+_SIDE = "A stored run (file, id, tag, latest, baseline); or, to measure live, an impl as for --impl, or git:REV."
 _LIVE_ONLY = ("case", "budget", "device", "cache", "constant", "method", "mode", "seed", "timeout", "tag")
 
 

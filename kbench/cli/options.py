@@ -18,7 +18,7 @@ from kbench import amounts
 from kbench.engine.config import DEFAULTS, MethodChoice, RunConfig, checked_tag, seed_or_random
 from kbench.errors import UserError
 from kbench.problems.stress_kinds import DEFAULT_STRESS, STRESS_LEVELS
-from kbench.records.labels import DEFAULT_OUT
+from kbench.records.labels import DEFAULT_OUT, default_out
 from kbench.records.schema import FORWARD, MODES, Method, Settings, SlurmOptions
 from kbench.report.exports import EXPORTS
 from kbench.selection.choices import chosen
@@ -45,7 +45,10 @@ Targets = Annotated[
         metavar="TARGET", help="An op, a suite, an impl file, or a GPU MODE or KernelBench problem.", show_default=False
     ),
 ]
-Impls = Annotated[list[str] | None, typer.Option("--impl", metavar="NAME|FILE", help="Only this impl. Repeatable.")]
+Impls = Annotated[
+    list[str] | None,
+    typer.Option("--impl", metavar="IMPL", help="A name, a file, FILE.py:NAME or package.module:NAME. Repeatable."),
+]
 ImplNames = Annotated[list[str] | None, typer.Option("--impl", metavar="NAME", help="Only this impl. Repeatable.")]
 OnlyOp = Annotated[str | None, typer.Argument(metavar="[OP]", help="Only this op.", show_default=False)]
 Ops = Annotated[list[str] | None, typer.Option("--op", metavar="OP", help="Only this op. Repeatable.")]
@@ -74,7 +77,6 @@ Timeout = Annotated[
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Fail on correctness warnings too.")]
 StrictVerdict = Annotated[bool, typer.Option("--strict", help="Exit 4 on an inconclusive row, and 1 on a warning.")]
-Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of saved runs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Seeds = Annotated[int, typer.Option("--seeds", metavar="N", min=1, max=10_000, help="Input sets to check per case.")]
 FormatChoice = Annotated[OutputFormat, typer.Option("--format", help="How to print it.")]
@@ -83,6 +85,15 @@ FormatChoice = Annotated[OutputFormat, typer.Option("--format", help="How to pri
 def _if_given(context: typer.Context, parameter: typer.CallbackParam, value: str) -> str | None:
     """The default must not take the place of a suite's own choice."""
     return value if given(context, [parameter.name or ""]) else None
+
+
+def _in_root_unless_given(context: typer.Context, value: Path) -> Path:
+    return value if given(context, ["out"]) else default_out()
+
+
+Out = Annotated[
+    Path, typer.Option("--out", metavar="DIR", help="The folder of saved runs.", callback=_in_root_unless_given)
+]
 
 
 @dataclass(frozen=True)

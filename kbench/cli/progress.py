@@ -14,7 +14,7 @@ from kbench.cli import output
 from kbench.engine.progress import Progress
 from kbench.errors import Stopped
 from kbench.records.encode import run_json
-from kbench.records.labels import DEFAULT_OUT, case_text
+from kbench.records.labels import case_text, default_out
 from kbench.records.results import run_exit_code
 from kbench.records.schema import TIMED_KINDS, Case, Job, Result, Run
 from kbench.report.profile import profile_text
@@ -106,5 +106,5 @@ def say_where(run: Run, path: Path) -> None:
     if any(logs.glob("*.log")) and not any(result.log for result in run.results):
         output.say(f"What the impls printed is in {logs}")
     if not run.complete and run.kind in TIMED_KINDS:
-        name = run.id if path.parent == DEFAULT_OUT else str(path)
+        name = run.id if path.parent == default_out() else str(path)
         output.say(f"Finish it with: kbench {run.kind} --resume {shlex.quote(name)}")

@@ -8,7 +8,7 @@ import typer
 from kbench import amounts
 from kbench.cli import nightly, options, output
 from kbench.errors import UserError
-from kbench.records.labels import DEFAULT_OUT
+from kbench.records.labels import default_out
 from kbench.records.schema import SlurmOptions
 from kbench.report.nightly import schedules
 from kbench.selection.select import Query, select
@@ -81,6 +81,6 @@ def _nightly_arguments(context: typer.Context, words: list[str], scheduler: Sche
             parse(f"--{flag}", given[flag])
     if given["resume"] is not None:
         raise UserError("--resume cannot be scheduled")
-    if scheduler == "github" and (Path(given["out"]) != DEFAULT_OUT or given["report"] or given["junit"]):
+    if scheduler == "github" and (Path(given["out"]) != default_out() or given["report"] or given["junit"]):
         raise UserError("the workflow chooses --out, --report and --junit itself")
     return given

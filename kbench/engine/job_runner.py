@@ -10,10 +10,11 @@ from kbench.engine.context import RunContext
 from kbench.engine.logs import Log
 from kbench.engine.plan import Task
 from kbench.engine.pool import WorkerPool, fall_back_to_one_worker
+from kbench.problems.configs import Chosen, chosen, saved_for, tuned_path
 from kbench.records.failure import Failure, Rejected
 from kbench.records.labels import case_flags, case_text
 from kbench.records.results import worst_accuracy
-from kbench.records.schema import Case, Method, Process, Result, Role, Settings
+from kbench.records.schema import Case, Finding, Method, Process, Result, Role, Settings
 from kbench.stats.roofline import roofline_share
 from kbench.system.paths import is_builtin, shown
 from kbench.text import first_line
@@ -28,6 +29,7 @@ class JobRunner:
         self.context, self.task, self.log, self.settings = context, task, log, context.config.settings
         start = partial(context.launcher, log, self.settings.timeout_s)
         self.pool = WorkerPool(start, self.load, one_at_a_time=nvml.allows_one_process(context.environment.uuid))
+        self._saved = saved_for(task.choices, task.job, context.environment.device)
         self.files_in_use: list[FilesInUse] = []
         self.roofline = context.roofline if task.job.method.name == context.roofline_method else None
         # A call may pass alone and fail in a graph or a loop, so an untimed run checks one sample too.
@@ -92,7 +94,7 @@ class JobRunner:
 
     def row(self, case: Case, role: Role, **fields: object) -> Result:
         job, loaded = self.task.job, self.pool.loaded
-        return Result(
+        result = Result(
             op=job.op,
             impl=job.impl,
             case=case,
@@ -105,12 +107,27 @@ class JobRunner:
             torch_flags=loaded.torch_flags if loaded else {},
             **fields,  # type: ignore[arg-type]
         )
+        if loaded and loaded.configs:
+            pinned = self.pool.pinned
+            choice = chosen(loaded.configs, self._saved, case) if pinned is None else Chosen(pinned)
+            result.config, result.tuned = loaded.configs[choice.number], choice.tuned
+            result.findings += [_stale_tuning(self.task, choice.stale)] if choice.stale else []
+        return result
 
     def load(self, number: int) -> Load:
         task, settings, environment = self.task, self.settings, self.context.environment
-        impl, sanitized = os.fsencode(task.impl.path), bool(settings.sanitizer)
         return Load(
-            task.op.source(), impl, task.job.method, settings.seed, number, environment, sanitized, task.job.mode
+            op=task.op.source(),
+            impl=os.fsencode(task.impl.path),
+            method=task.job.method,
+            seed=settings.seed,
+            process=number,
+            environment=environment,
+            sanitized=bool(settings.sanitizer),
+            mode=task.job.mode,
+            entry=task.impl.entry,
+            module=task.impl.module,
+            saved=self._saved,
         )
 
     def close(self) -> None:
@@ -175,8 +192,7 @@ class JobRunner:
     def reproduce_command(self, cases: Sequence[Case], *, timed: bool) -> str:
         task, settings, defaults = self.task, self.settings, Settings()
         method, by_name = task.job.method, task.op.named_impls().get(task.impl.name) == task.impl.path
-        path, device = shown(task.impl.path), self.context.config.device
-        impl = task.impl.name if by_name else path if path.endswith(".py") or "/" in path else f"./{path}"
+        impl, device = task.impl.name if by_name else task.impl.as_written(), self.context.config.device
         words = ["kbench", "run" if timed else "test", task.op.target, "--impl", impl]
         words += case_flags(cases)
         method = method if timed or self._checks_a_sample else Method()
@@ -190,3 +206,11 @@ class JobRunner:
             ("--processes", settings.processes, timed and settings.processes != defaults.processes),
         ]
         return shlex.join(words + [str(word) for flag, value, wanted in optional if wanted for word in (flag, value)])
+
+
+def _stale_tuning(task: Task, changed: str) -> Finding:
+    message = (
+        f"{changed} changed since {shown(tuned_path(task.impl))} was saved, so that choice is stale and the first "
+        "configuration was used. Run `kbench tune --save` again."
+    )
+    return Finding("stale-tuning", message)

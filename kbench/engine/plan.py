@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from kbench.engine.config import MethodChoice, RunConfig
 from kbench.engine.variants import check_variants, require_method_for_cpu, variants_of
+from kbench.problems.configs import Choice, read_choices
 from kbench.problems.hashes import impl_hash, op_hash
 from kbench.problems.impls import Impl, leaderboard_named
 from kbench.problems.op import Op
@@ -16,7 +17,8 @@ from kbench.records.results import JobKey, job_key
 from kbench.records.schema import SCHEMA, Case, Environment, Job, Ranking, Run
 from kbench.selection.picks import Selection, resolve_picks
 from kbench.selection.select import select
-from kbench.system.paths import BUILTIN_ROOT, is_builtin, shown
+from kbench.system.paths import BUILTIN_ROOT, is_builtin
+from kbench.system.project import from_root, in_root
 from kbench.text import Notice
 
 
@@ -29,11 +31,12 @@ class Task:
     job: Job
     # Its cases were named, and are not simply the op's.
     picked: bool = False
+    choices: Sequence[Choice] = ()
 
     @property
     def is_reference(self) -> bool:
         """A foreign problem's reference is its baseline too."""
-        return self.impl.path == self.op.path
+        return self.impl.path == self.op.path and not self.impl.entry
 
 
 def checked_selections(config: RunConfig) -> list[Selection]:
@@ -50,8 +53,8 @@ def plan_run(
         if any(each.impls for each in selections if each.op.name == name):
             notice(f"Leaving out {name}, whose inputs have no gradients.")
             continue
-        notice(f"{name} has no impls. Put a file with custom_kernel(data) in impls/{name}/.")
-    for task in (task for task in tasks if is_builtin(task.op.path)):
+        notice(f"{name} has no impls. Put a file with custom_kernel(data) in {in_root('impls', name)}/.")
+    for task in (task for task in tasks if is_builtin(task.op.path) and not task.impl.entry):
         if leaderboard_named(task.impl.path) == (name := task.op.name):
             notice(
                 f"{task.job.file} names the leaderboard {name}, the older one, whose data has no output buffer. "
@@ -86,16 +89,17 @@ def new_run(config: RunConfig, environment: Environment, tasks: Sequence[Task]) 
 def plan_tasks(selections: Sequence[Selection], choice: MethodChoice, *, on_gpu: bool) -> list[Task]:
     tasks: dict[JobKey, Task] = {}
     # Only for this plan, since a watch plans again after each save.
-    hash_of = functools.cache(impl_hash)
+    hash_of, choices_of = functools.cache(impl_hash), functools.cache(read_choices)
     for selection in selections:
         op, variants = selection.op, variants_of(choice, selection, on_gpu=on_gpu)
         definitions = {mode: op_hash(op, mode) for _, mode in variants}
         for (method, mode), impl in itertools.product(variants, selection.impls):
             builtin = is_builtin(impl.path)
-            file = str(impl.path.relative_to(BUILTIN_ROOT)) if builtin else shown(impl.path)
-            job = Job(op.name, impl.name, file, builtin, definitions[mode], hash_of(impl.path), method, mode=mode)
+            file = str(impl.path.relative_to(BUILTIN_ROOT)) if builtin else from_root(impl.path)
+            job = Job(op.name, impl.name, file, builtin, definitions[mode], hash_of(impl), method, mode=mode)
             job.problem = op.target if op.format.foreign else None
-            job = tasks.setdefault(job_key(job), Task(op, impl, job, bool(selection.picks))).job
+            job.entry, job.module = impl.entry, impl.module
+            job = tasks.setdefault(job_key(job), Task(op, impl, job, bool(selection.picks), choices_of(impl))).job
             job.cases = _distinct([*job.cases, *resolve_picks(selection, on_gpu=on_gpu)])
             job.tests = job.tests if selection.picks else _distinct(op.test)
     if not on_gpu:

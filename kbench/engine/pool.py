@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from kbench.engine.process import Worker, end_together
 from kbench.records.failure import Failure, Rejected
 from kbench.records.schema import Case
-from kbench.worker.protocol import Done, Load, Loaded, Release, WarmUp
+from kbench.worker.protocol import Configure, Done, Load, Loaded, Release, Request, WarmUp
 
 
 class WorkerPool:
@@ -20,6 +20,8 @@ class WorkerPool:
         self.import_failure: Rejected | None = None
         # The cases that the living workers have passed, since state from one can break the next.
         self.history: list[Case] = []
+        # The number of the configuration that `kbench tune` is trying.
+        self.pinned: int | None = None
 
     @property
     def one_case_each(self) -> bool:
@@ -42,14 +44,22 @@ class WorkerPool:
                     self.import_failure = Rejected(failure.status, message)
                 raise self.import_failure or rejection from None
             self.loaded = self.loaded or loaded
+            for request in self._pinning():
+                self.workers[number].post(request)
         return self.workers[number]
+
+    def pin(self, number: int) -> None:
+        self.pinned = number
+        for worker in self.workers.values():
+            worker.post(Configure(number))
 
     def start_in_background(self, numbers: Iterable[int], warm_up: WarmUp) -> None:
         """Only once a first worker has imported the impl alone, in case the import builds something."""
         for number in numbers:
             if number not in self.workers and not self.one_at_a_time:
                 self.workers[number] = self._start()
-                for request in (self._load(number), warm_up, Release()):
+                requests: list[Request] = [self._load(number), *self._pinning(), warm_up, Release()]
+                for request in requests:
                     self.workers[number].post(request)
 
     def wait(self) -> None:
@@ -63,6 +73,9 @@ class WorkerPool:
     def end_workers(self) -> None:
         workers, self.workers, self.history = self.workers, {}, []
         end_together(workers.values())
+
+    def _pinning(self) -> list[Configure]:
+        return [] if self.pinned is None else [Configure(self.pinned)]
 
 
 def _stage(load: Load, worker: Worker) -> str:

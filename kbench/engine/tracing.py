@@ -32,7 +32,9 @@ def with_trace(runner: JobRunner, result: Result) -> Result:
     trace = traced.trace
     if trace and runner.context.environment.on_gpu:
         result.kernel_time_us, result.kernels = trace.busy_us, grouped(trace.steps)
-        result.findings += library_fallback(defined_kernels(runner.task.impl.path), trace.steps)
+        # A library's module holds the kernels of its other functions too.
+        defined = set() if runner.task.impl.entry else defined_kernels(runner.task.impl.path)
+        result.findings += library_fallback(defined, trace.steps)
         result.findings += slower_traced(trace, result.time_us) if times_single_calls(result.method) else []
     else:
         result.kernels_problem = traced.problem or f"CUPTI {NO_GPU}"

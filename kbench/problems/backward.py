@@ -57,6 +57,9 @@ class BackwardProblem:
     def reference_kernel(self, wrap: Wrap) -> ImplFunction:
         return self.forward.reference_kernel(wrap)
 
+    def positional(self, data: Data) -> Data:
+        return self.forward.positional(data)
+
     def arguments(self, case: Case) -> dict[str, Any]:
         return self.forward.arguments(case)
 

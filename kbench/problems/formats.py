@@ -10,6 +10,7 @@ from kbench.problems.kernelbench.find import KERNELBENCH
 from kbench.problems.native.find import NATIVE, native_op, op_files
 from kbench.problems.op import Op, OpSource
 from kbench.system.paths import is_folder, shown, typed_path
+from kbench.system.project import use_pythonpath
 
 if TYPE_CHECKING:
     from kbench.problems.interface import Problem
@@ -40,5 +41,6 @@ def problems_in(folder: Path) -> list[Path]:
 
 def load_problem(source: OpSource) -> "Problem":
     """In a worker."""
+    use_pythonpath()
     problem: Problem = importlib.import_module(source.loader).load(source)
     return problem

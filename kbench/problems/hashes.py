@@ -5,16 +5,16 @@ import hashlib
 import io
 import tokenize
 from collections.abc import Iterable
-from pathlib import Path
 
-from kbench.problems.files import read_bytes
+from kbench.problems.impls import Impl
 from kbench.problems.op import Op
-from kbench.problems.sources import sources
+from kbench.problems.sources import impl_sources, sources
 from kbench.records.schema import FORWARD
+from kbench.system.reading import read_bytes
 
 
-def impl_hash(path: Path) -> str:
-    return _digest(sources(path).values())
+def impl_hash(impl: Impl) -> str:
+    return _digest([*impl_sources(impl).values(), *([impl.entry.encode()] if impl.entry else [])])
 
 
 def op_hash(op: Op, mode: str = FORWARD) -> str:

@@ -3,14 +3,15 @@
 import ast
 import glob
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kbench.devices.nvidia.tools import find_tool
 from kbench.errors import UserError
-from kbench.problems.files import named_files, parse_python, read_bytes
+from kbench.problems.files import named_files, parse_python
 from kbench.records.schema import REFERENCE_IMPLS
 from kbench.system.paths import BUILTIN_ROOT, shown
+from kbench.system.reading import read_bytes
 
 _POPCORN = re.compile(rb"^(?:#|//) ?!POPCORN[ \t]+leaderboard[ \t]+([\w-]+)", re.MULTILINE | re.IGNORECASE)
 _NEEDS = re.compile(r"gpu|triton|nvcc|sm_(\d+)(\+?)")
@@ -22,6 +23,16 @@ class Impl:
     path: Path
     summary: str
     needs: str | None
+    # The function that is called in place of custom_kernel, and the module by which the file was named.
+    entry: str | None = None
+    module: str | None = None
+
+    def as_written(self) -> str:
+        """What names it after --impl, wherever it lies."""
+        path = shown(self.path)
+        if self.entry:
+            return f"{self.module or path}:{self.entry}"
+        return path if path.endswith(".py") or "/" in path else f"./{path}"
 
 
 def impl_files(op: str) -> dict[str, Path]:
@@ -33,14 +44,18 @@ def reference_impls() -> dict[str, Path]:
     return {name: BUILTIN_ROOT / "impls" / "_reference" / f"{name}.py" for name in REFERENCE_IMPLS}
 
 
-def load_impl(name: str, path: Path) -> Impl:
+def load_impl(name: str, path: Path, entry: str | None = None, module: str | None = None) -> Impl:
     """Read the declarations without running the file: its imports may fail just where it has to be skipped."""
+    impl = Impl(name, path, "", None, entry, module)
+    # A library was not written for kbench, and may have a NEEDS that means something else.
+    if module:
+        return impl
     try:
-        module = parse_python(read_bytes(path))
+        tree = parse_python(read_bytes(path))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         # The worker's import reports this in the impl's own row, so that it costs no other impl its results.
-        return Impl(name, path, "", None)
-    return Impl(name, path, (ast.get_docstring(module) or "").partition("\n")[0], _needs(module, path))
+        return impl
+    return replace(impl, summary=(ast.get_docstring(tree) or "").partition("\n")[0], needs=_needs(tree, path))
 
 
 def leaderboard_named(path: Path) -> str | None:

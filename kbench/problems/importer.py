@@ -1,4 +1,4 @@
-"""Import a file by its path."""
+"""Import a file by its path, alone or as part of its package."""
 
 import contextlib
 import functools
@@ -10,15 +10,17 @@ import os
 import re
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from kbench.problems.files import read_bytes
+from kbench.problems.modules import import_folder, place_of
 from kbench.problems.sources import sources
 from kbench.system.git import top_folder
 from kbench.system.paths import is_file, is_installed, shown
+from kbench.system.project import find_project
+from kbench.system.reading import read_bytes
 from kbench.system.revisions import copy_holding
 from kbench.text import as_utf8
 
@@ -61,13 +63,7 @@ def import_file(path: Path, package: str, names: dict[str, object] | None = None
     # At the end of the path, so that an impl named torch.py or triton.py hides no library.
     sys.path.append(str(path.parent))
     files = sources(path)
-    for folder in {str(file.parent) for file in files}:
-        sys.path_importer_cache[folder] = importlib.machinery.FileFinder(
-            folder,
-            (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES),
-            (_FreshLoader, importlib.machinery.SOURCE_SUFFIXES),
-            (importlib.machinery.SourcelessFileLoader, importlib.machinery.BYTECODE_SUFFIXES),
-        )
+    _load_afresh(sources(path, packages) if (packages := find_project().pythonpath) else files)
     _refuse_hidden_helpers(path.parent, files)
     name = package + "." + re.sub(r"\W", "_", path.stem, flags=re.ASCII)
     loader = _FreshLoader(name, str(path))
@@ -76,12 +72,45 @@ def import_file(path: Path, package: str, names: dict[str, object] | None = None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     vars(module).update(names or {})
     setattr(parent, name.rpartition(".")[2], module)
+    with _without_bytecode():
+        loader.exec_module(module)
+    return module
+
+
+def import_from_package(path: Path, name: str) -> types.ModuleType:
+    """The module of that name, which has to be this very file."""
+    folder, top = import_folder(path, name), name.partition(".")[0]
+    if is_installed(folder, find_project().folder):
+        return importlib.import_module(name)
+    _load_afresh(sources(path, [folder]) if path.suffix == ".py" else ())
+    spec = None if top in sys.modules else importlib.util.find_spec(top)
+    if not (spec and spec.origin and place_of(Path(spec.origin).resolve()) == folder / top):
+        sys.path.insert(0, str(folder))
+    with _without_bytecode():
+        module = importlib.import_module(name)
+    if Path(found := module_file(module)).resolve() != path.resolve():
+        other = shown(Path(found)) if found else "a module of Python's own"
+        raise ImportError(f"`import {name}` finds {other}, not {shown(path)}. Rename it, or set `pythonpath`.")
+    return module
+
+
+def _load_afresh(files: Iterable[Path]) -> None:
+    for folder in {str(file.parent) for file in files}:
+        sys.path_importer_cache[folder] = importlib.machinery.FileFinder(
+            folder,
+            (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES),
+            (_FreshLoader, importlib.machinery.SOURCE_SUFFIXES),
+            (importlib.machinery.SourcelessFileLoader, importlib.machinery.BYTECODE_SUFFIXES),
+        )
+
+
+@contextlib.contextmanager
+def _without_bytecode() -> Iterator[None]:
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        loader.exec_module(module)
+        yield
     finally:
         sys.dont_write_bytecode = before
-    return module
 
 
 def hidden_file(name: str, folder: Path, found: str | None) -> str | None:
@@ -119,7 +148,7 @@ def module_file(module: object) -> str:
 def imports_hash(folder: Path) -> str:
     """Of the modules that were loaded from the user's repository, since an impl is often a thin call of its package."""
     copy = copy_holding(folder)
-    project = copy.root if copy else top_folder(Path.cwd()) or Path.cwd()
+    project = copy.root if copy else top_folder(Path.cwd()) or find_project().folder
     # kbench, the op and the impl have a version or a hash of their own.
     files = {module_file(module) for name, module in list(sys.modules.items()) if not is_own_module(name)}
     own = (file for file in files if file.startswith(f"{project}{os.sep}") and not is_installed(Path(file), project))

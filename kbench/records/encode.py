@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from kbench.records.labels import case_text
+from kbench.records.labels import case_text, config_text
 from kbench.records.schema import Accuracy, Method, Result, Run, Telemetry
 from kbench.text import printable
 
@@ -21,6 +21,7 @@ _COLUMNS = (
     *Telemetry.__struct_fields__,
     *("findings", "message", "impl_hash", "op_hash"),
     *("kernel_time_us", "launches", "limit", "limit_share_pct", "less_arithmetic", "verdict", "kind", "mode"),
+    "config",
 )
 
 # What follows the last result.
@@ -93,6 +94,7 @@ def _row(run: Run, result: Result) -> list[object]:
         result.verdict,
         run.kind,
         result.mode,
+        None if result.config is None else config_text(result.config),
     ]
 
 

@@ -1,9 +1,12 @@
 """Records as they are named in messages and on command lines."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from kbench.records.schema import WORKING_TREE, Case, Environment, Run
+from kbench.records.schema import REFERENCE_IMPLS, WORKING_TREE, Case, Config, Environment, Job, Run
+from kbench.system.paths import shown
+from kbench.system.project import find_project, in_root
 from kbench.text import encodable
 
 DEFAULT_OUT = Path("results")
@@ -12,6 +15,10 @@ DEFAULT_OUT = Path("results")
 def case_text(case: Case) -> str:
     """The case as `--case` takes it."""
     return ",".join(f"{name}={value}" for name, value in case.items())
+
+
+def config_text(config: Config) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items()) or "{}"
 
 
 def case_flags(cases: Iterable[Case]) -> list[str]:
@@ -45,5 +52,17 @@ def repeated_flag(flag: str, values: Iterable[str]) -> list[str]:
     return [word for value in values for word in (flag, value)]
 
 
+def default_out() -> Path:
+    return in_root(DEFAULT_OUT.name)
+
+
+def impl_argument(job: Job) -> str:
+    """What names its impl after --impl."""
+    if job.found_by_name or (job.builtin and job.impl in REFERENCE_IMPLS):
+        return job.impl
+    file = job.file if job.builtin else shown(Path(os.path.normpath(find_project().root / job.file)))
+    return f"{job.module or file}:{job.entry}" if job.entry else file
+
+
 def out_flag(out: Path) -> list[str]:
-    return [] if out == DEFAULT_OUT else ["--out", encodable(str(out))]
+    return [] if out == default_out() else ["--out", encodable(str(out))]

@@ -20,6 +20,8 @@ BARELY_PCT = 2
 TIMED_KINDS = ("run", "nightly")
 
 Case = dict[str, int | float | str]
+# One of an impl's CONFIGS. A value of any other type is stored as text.
+Config = dict[str, int | float | str | bool | None]
 Role = Literal["benchmark", "test"]
 RankingRule = Literal["last", "mean", "geom"]
 Status = Literal["pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped"]
@@ -90,6 +92,9 @@ class Result(Struct, kw_only=True):
     impl_hash: str | None = None
     # Of the modules that it imported from the current folder.
     imports_hash: str | None = None
+    config: Config | None = None
+    # Whether `kbench tune` chose that one.
+    tuned: bool = False
     # Its verdict in a nightly run, and how many of the processes, the last ones, measured it again.
     verdict: str | None = None
     remeasured: int = 0
@@ -171,6 +176,9 @@ class Job(Struct):
     # The path of a GPU MODE or KernelBench problem.
     problem: str | None = None
     mode: str = FORWARD
+    # The NAME of FILE.py:NAME or of package.module:NAME, and the module of the latter.
+    entry: str | None = None
+    module: str | None = None
 
     @property
     def target(self) -> str:
@@ -178,12 +186,7 @@ class Job(Struct):
 
     @property
     def found_by_name(self) -> bool:
-        return self.file == f"impls/{self.op}/{self.impl}.py"
-
-    @property
-    def impl_argument(self) -> str:
-        """What names it after --impl."""
-        return self.impl if self.found_by_name or (self.builtin and self.impl in REFERENCE_IMPLS) else self.file
+        return not self.entry and self.file == f"impls/{self.op}/{self.impl}.py"
 
 
 class ImplPair(Struct, frozen=True):

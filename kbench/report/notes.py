@@ -1,13 +1,14 @@
 """What is said under a table: failures, findings and skips."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kbench.records.labels import case_label, case_text
-from kbench.records.results import ABOUT_THE_OP, failed
+from kbench.records.labels import case_label, case_text, config_text
+from kbench.records.results import ABOUT_THE_OP, failed, group_by
 from kbench.records.schema import Result
 from kbench.text import counted
-from kbench.timing.methods import method_name
+from kbench.timing.methods import impl_labels, method_name
 
 
 @dataclass(frozen=True)
@@ -56,4 +57,28 @@ def notes(results: Sequence[Result], timed: bool, *, one_case: bool = False) -> 
             Note(title(subject, code, [result for result, _ in pairs]), "as above" if text in said else text)
         )
         said.add(text)
-    return [*failures, *remarks, *skips]
+    return [*failures, *remarks, *_configurations(results), *skips]
+
+
+def _configurations(results: Sequence[Result]) -> list[Note]:
+    found = []
+    benchmarks = (each for each in results if each.role == "benchmark" and each.status != "skipped")
+    for label, own in group_by(benchmarks, impl_labels(results)).items():
+        texts = {case_text(result.case): _configuration(result) for result in own}
+        alike = set(texts.values())
+        lines = alike if len(alike) == 1 else [f"{case}: {text}" for case, text in texts.items() if text]
+        found += [Note(f"{label}: configuration", "\n".join(lines))] if any(alike) else []
+    return found
+
+
+def _configuration(result: Result) -> str:
+    chosen = {each for process in result.processes for each in process.tuning.items()}
+    parts = [f"{kernel} {_triton_text(text)} (by Triton's autotuner)" for kernel, text in sorted(chosen)]
+    if result.config is not None:
+        parts.insert(0, f"{config_text(result.config)} ({'tuned' if result.tuned else 'the first in CONFIGS'})")
+    return "; ".join(parts)
+
+
+def _triton_text(config: str) -> str:
+    """Without the options that were left at their defaults."""
+    return re.sub(r", (num_ctas: 1|\w+: None)\b", "", config).replace(": ", "=").replace(", ", " ")

@@ -6,8 +6,8 @@ from kbench.problems.formats import load_op
 from kbench.problems.impls import Impl, load_impl
 from kbench.problems.native.find import op_files
 from kbench.problems.op import Op
-from kbench.problems.toml import read_document
 from kbench.selection.suites import SuiteFile, suite_files
+from kbench.system.toml import read_document
 
 
 @dataclass(frozen=True)

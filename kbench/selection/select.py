@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
+from kbench.problems.entry_points import entry_point
 from kbench.problems.impls import Impl, load_impl, reference_impls
 from kbench.problems.op import Op
 from kbench.selection.picks import Selection, with_cases
@@ -42,7 +43,7 @@ def named_apart(chosen: list[Selection]) -> list[Selection]:
     """old/kernel.py and new/kernel.py must not share a row."""
     paths: dict[str, set[Path]] = {}
     for selection in chosen:
-        paths.setdefault(selection.op.name, set()).update(impl.path for impl in selection.impls)
+        paths.setdefault(selection.op.name, set()).update(impl.path for impl in selection.impls if not impl.module)
 
     def name(op: Op, path: Path) -> str:
         if found := next((name for name, file in op.named_impls().items() if file == path), None):
@@ -51,11 +52,12 @@ def named_apart(chosen: list[Selection]) -> list[Selection]:
         others = [other.with_suffix("").as_posix() for other in paths[op.name] - {path, op.path}]
         return next((tail for tail in tails if not any(other.endswith(f"/{tail}") for other in others)), str(path))
 
+    def renamed(op: Op, impl: Impl) -> Impl:
+        own = ":".join(filter(None, [impl.module or name(op, impl.path), impl.entry]))
+        return replace(impl, name=encodable(own))
+
     return [
-        each
-        if each.in_set
-        else replace(each, impls=[replace(impl, name=encodable(name(each.op, impl.path))) for impl in each.impls])
-        for each in chosen
+        each if each.in_set else replace(each, impls=[renamed(each.op, one) for one in each.impls]) for each in chosen
     ]
 
 
@@ -72,6 +74,10 @@ def _with_impls(chosen: list[Selection], impls: Sequence[str]) -> list[Selection
     for written in impls:
         if len(ops) == 1:
             owners = list(ops)
+        elif point := entry_point(written):
+            owners = [each.op.name for each in chosen if any(impl.name == point.name for impl in each.impls)]
+            if not owners:
+                raise UserError(f"{written}: cannot tell which of {', '.join(ops)} this implements. Name one op.")
         elif is_path(written):
             owners = [name for name in ops if ops[name].target == op_of_file(impl_at(Path(written)).path)]
             if not owners:
@@ -80,7 +86,7 @@ def _with_impls(chosen: list[Selection], impls: Sequence[str]) -> list[Selection
             owners = [name for name in ops if written in ops[name].named_impls()]
             if not owners:
                 raise unknown("impl", written, (impl for op in ops.values() for impl in op.named_impls()))
-        for name in owners:
+        for name in dict.fromkeys(owners):
             wanted[name].append(find_impl(ops[name], written))
     return [
         replace(selection, impls=with_baseline(selection.op, wanted[selection.op.name]), whole=False)

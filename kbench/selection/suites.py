@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from kbench.problems.files import named_files
 from kbench.problems.native.find import op_files
-from kbench.problems.toml import TOML_SCHEMA
+from kbench.system.toml import TOML_SCHEMA
 
 
 class SuiteFile(Struct):

@@ -10,16 +10,19 @@ from msgspec import Struct
 
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
+from kbench.problems.entry_points import entry_point, impl_from
 from kbench.problems.formats import FORMATS, load_op, problem_at, problems_in
 from kbench.problems.impls import Impl, leaderboard_named, load_impl
 from kbench.problems.native.find import op_files
 from kbench.problems.op import Op
-from kbench.problems.toml import Document, read_document
 from kbench.records.schema import MODES
 from kbench.selection.choices import chosen
 from kbench.selection.picks import Selection, parse_pick
 from kbench.selection.suites import SuiteFile, suite_files, suite_path
 from kbench.system.paths import is_file, is_folder, shown, typed_path
+from kbench.system.project import find_project
+from kbench.system.reading import read_bytes
+from kbench.system.toml import Document, read_document
 from kbench.text import encodable
 from kbench.timing.methods import METHODS
 
@@ -44,6 +47,8 @@ def selections_for(target: str) -> list[Selection]:
         return [_whole_op(problem)]
     if target and is_folder(path):
         return _folder(path)
+    if entry_point(target):
+        raise UserError(f"{target}: name the op that this implements: kbench run OP --impl {target}")
     if not is_path(target):
         raise unknown("op or suite", target, [*ops, *suites])
     impl = impl_at(path)
@@ -60,15 +65,31 @@ def selections_for(target: str) -> list[Selection]:
 
 
 def find_impl(op: Op, written: str, folder: Path = Path()) -> Impl:
-    """An impl by name, or by a path that is relative to `folder`."""
+    """An impl by its name or its module, or by a path that is relative to `folder`."""
+    if (point := entry_point(written)) and written not in op.named_impls():
+        return impl_from(point, folder)
     if is_path(written):
         path = folder / typed_path(written)
         in_problem = op.impl_folder and op.impl_folder / written
         return impl_at(in_problem if in_problem and not is_file(path) and is_file(in_problem) else path)
     files = op.named_impls()
     if written not in files:
+        if ":" in written or "." in written:
+            raise UserError(
+                f"unknown {op.name} impl '{written}'. Name a function as package.module:NAME or FILE.py:NAME."
+            )
         raise unknown(f"{op.name} impl", written, files)
     return load_impl(written, files[written])
+
+
+def suite_functions() -> list[tuple[Op, Impl]]:
+    """The impls that the project's suites name as FILE.py:NAME or package.module:NAME. They lie in no impls/ folder."""
+    # A suite that has none is not opened, and so may be broken.
+    suites = (path for path in suite_files().values() if re.search(rb"\w::?[\w.]+[\"']", read_bytes(path)))
+    selections = [each for path in suites for each in _suite(path)]
+    return list(
+        {(each.op.target, one): (each.op, one) for each in selections for one in each.impls if one.entry}.values()
+    )
 
 
 def impl_at(path: Path) -> Impl:
@@ -97,18 +118,18 @@ def op_of_file(path: Path) -> str | None:
 
 def with_baseline(op: Op, impls: list[Impl]) -> list[Impl]:
     """In a problem set, a solution's figure is its speed-up over the baseline."""
-    if not op.format.runs_in_sets or not impls or any(impl.path == op.path for impl in impls):
+    if not op.format.runs_in_sets or not impls or any(impl.path == op.path and not impl.entry for impl in impls):
         return impls
     return [load_impl(op.baseline, op.path), *impls]
 
 
 def _op_with_folder(folder: Path, parents: Sequence[str]) -> str | None:
     """The op whose folder in one of `parents` this is, be it through a link."""
-    ops, real = op_files(), folder.resolve()
+    ops, real, root = op_files(), folder.resolve(), find_project().root
     for each in (folder.absolute(), real):
         if each.name in ops and each.parent.name in parents:
             return each.name
-    return next((op for op in ops for parent in parents if Path(parent, op).resolve() == real), None)
+    return next((op for op in ops for parent in parents if (root / parent / op).resolve() == real), None)
 
 
 def _folder(path: Path) -> list[Selection]:

@@ -13,7 +13,7 @@ def commit_and_dirty(results: Path) -> tuple[str | None, bool | None]:
     if commit is None:
         return None, None
     # Saved runs are not changes to the code, even where nobody told git to ignore them.
-    inside = Path.cwd() in results.resolve().parents
+    inside = top_folder(Path.cwd()) in results.resolve().parents
     changes = git("status", "--porcelain", "--", ":/", *([f":(exclude,literal){results.resolve()}"] if inside else []))
     return commit, None if changes is None else bool(changes)
 

@@ -40,6 +40,12 @@ def forget_earlier_cases(case: Case, *, keep_graphs: bool) -> None:
         module.triton_key = lambda: f"{triton_key()} {case_text(case)}"
 
 
+def tuned_on_this_case() -> dict[str, str]:
+    """What Triton's autotuner chose for each kernel, in whichever library it is."""
+    tuned = (each for each, before in _tuned.items() if each.cache != before and hasattr(each, "best_config"))
+    return {each.base_fn.__name__: str(each.best_config) for each in tuned}
+
+
 def compile_findings(*, expected: bool) -> list[Finding]:
     """`expected` is for an impl that is known to ask for torch.compile."""
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})

@@ -5,8 +5,10 @@ import importlib
 import os
 import sys
 import time
+import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,8 @@ from kbench.problems.interface import ImplFunction, Problem
 from kbench.records.schema import FORWARD, Finding, Method
 from kbench.worker.builds import isolate_builds
 from kbench.worker.compilers import has_compiled
+from kbench.worker.configured import Configured
+from kbench.worker.entry_point import import_home, named_function, spread
 from kbench.worker.guard.guard import Guard
 from kbench.worker.modes.table import MODE_BY_NAME
 from kbench.worker.protocol import Load, Loaded, Prepare
@@ -47,6 +51,7 @@ class LoadedImpl:
     build: Callable[[Problem], ImplFunction] | None = None
     mode: str = FORWARD
     is_compiled_reference: bool = False
+    configured: Configured = field(default_factory=Configured)
 
 
 def load_into_worker(
@@ -60,22 +65,21 @@ def load_into_worker(
     guard, defaults, began = Guard(problem.modules), _torch_flags(), time.perf_counter()
     # Unless the worker was prepared, CUDA is still untouched, so environment variables that the impl sets take effect.
     with watchdog.in_impl(), guard.impl_state(), files.recording():
-        module = problem.import_impl(path)
+        module = import_home(problem, path, request.module) if request.entry else problem.import_impl(path)
         flags = _torch_flags()
     import_s = time.perf_counter() - began
     device = prepared.device if prepared else open_device(request.environment, sanitized=request.sanitized)
     problem.open(device, request.seed)
     watchdog.mark_imported()
 
-    def build(of: Problem) -> ImplFunction:
-        return of.reference_kernel(module.wrap) if path in reference_impls().values() else of.kernel(module, path)
-
+    configured = Configured(request.saved)
+    build = partial(_kernel, request, module, configured)
     with watchdog.in_impl(), guard.impl_state(), files.recording():
         kernel = build(problem)
     impl = LoadedImpl(
         problem=problem,
         kernel=kernel,
-        supports=getattr(module, "supports_case", None),
+        supports=None if request.module else getattr(module, "supports_case", None),
         folder=path.parent,
         device=device,
         guard=guard,
@@ -85,13 +89,27 @@ def load_into_worker(
         process=request.process,
         compiled_at_import=has_compiled(),
         files=files,
-        is_reference=request.impl == request.op.path,
+        is_reference=request.impl == request.op.path and not request.entry,
         build=build,
         mode=request.mode,
         is_compiled_reference=path == reference_impls()["compile"],
+        configured=configured,
     )
     changed = {name: value for name, value in flags.items() if value != defaults[name]}
-    return impl, Loaded(round(import_s, 3), changed, _flag_findings(changed), impl.compiled_at_import, files.take())
+    findings, configs = _flag_findings(changed), configured.storable()
+    return impl, Loaded(round(import_s, 3), changed, findings, impl.compiled_at_import, files.take(), configs)
+
+
+def _kernel(request: Load, module: types.ModuleType, configured: Configured, problem: Problem) -> ImplFunction:
+    path, listed = Path(os.fsdecode(request.impl)), vars(module).get("CONFIGS")
+    if request.entry:
+        function = named_function(module, request.module or path.name, request.entry)
+        return configured.bound(spread(function, request.entry, problem), listed, function)
+    if path in reference_impls().values():
+        return problem.reference_kernel(module.wrap)
+    # A KernelBench solution is a module, and any custom_kernel beside it is only a part of that.
+    like = None if problem.source.runs_in_sets else vars(module).get("custom_kernel")
+    return configured.bound(problem.kernel(module, path), listed, like)
 
 
 def prepare_worker(request: Prepare, watchdog: Watchdog) -> LoadedImpl:

@@ -7,11 +7,12 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from kbench.problems.configs import Saved
 from kbench.problems.op import OpSource
 from kbench.records.failure import Failure
 from kbench.records.profile import Energy, Trace
 from kbench.records.roofline import Roofline
-from kbench.records.schema import FORWARD, Accuracy, Case, Environment, Finding, Method
+from kbench.records.schema import FORWARD, Accuracy, Case, Config, Environment, Finding, Method
 from kbench.timing.sampler import Samples
 
 # The fork server is sent 0 with three descriptors, to fork, or a worker's id, to end it. It replies with that worker's
@@ -35,6 +36,15 @@ class Load(Struct, tag=True):
     environment: Environment
     sanitized: bool = False
     mode: str = FORWARD
+    entry: str | None = None
+    module: str | None = None
+    saved: list[Saved] = []
+
+
+class Configure(Struct, tag=True):
+    """Call the impl with this one of its CONFIGS from now on."""
+
+    number: int
 
 
 class Prepare(Struct, tag=True):
@@ -78,6 +88,7 @@ class Time(Struct, tag=True):
 
     case: Case
     count: int | None = None
+    warm_up: bool = True
 
 
 class TraceCalls(Struct, tag=True):
@@ -132,6 +143,7 @@ class Loaded(Struct, tag=True):
     findings: list[Finding]
     compiled_at_import: bool
     files: FilesInUse
+    configs: list[Config]
 
 
 class Checked(Struct, tag=True):
@@ -186,7 +198,7 @@ class Unusable(Struct, tag=True):
 
 
 CaseRequest = WarmUp | Check | Audit | Stress | Time | TraceCalls | Inspect | MeasureEnergy | CallUnderNcu
-Request = Describe | MeasureRoofline | Prepare | Load | CaseRequest | Release
+Request = Describe | MeasureRoofline | Prepare | Load | Configure | CaseRequest | Release
 Reply = (
     Described
     | RooflineMeasured

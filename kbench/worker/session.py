@@ -1,6 +1,7 @@
 """What a worker keeps from one request to the next, and its answer to each."""
 
 import gc
+from dataclasses import replace
 
 from kbench.devices.choose import describe_device
 from kbench.devices.errors import is_out_of_memory
@@ -65,6 +66,8 @@ class Session:
                 self._load = request
                 self._impl, loaded = load_into_worker(request, self._watchdog, self._impl)
                 return loaded
+            case protocol.Configure():
+                self._configure(request.number)
             case protocol.Release():
                 self._release()
             case _:
@@ -103,6 +106,7 @@ class Session:
             # What this changes in the compilers is to be in force during the impl's calls.
             with self._impl.guard.impl_state():
                 forget_earlier_cases(request.case, keep_graphs=self._impl.compiled_at_import)
+            self._impl.configured.choose(request.case)
             self._case = request.case
         runner = self._runner = self._runner or CaseRunner(self._impl, request.case)
         match request:
@@ -118,7 +122,7 @@ class Session:
                 self._stress = self._stress or StressCheck(runner)
                 return self._stress.check(request.kind)
             case protocol.Time():
-                self._timer = self._timer or ImplTimer(runner)
+                self._timer = self._timer or ImplTimer(runner, warms_up=request.warm_up)
                 return self._timer.take(request.count)
             case protocol.TraceCalls():
                 return trace_calls(runner, request.calls)
@@ -129,6 +133,13 @@ class Session:
             case protocol.CallUnderNcu():
                 call_under_ncu(runner)
         return protocol.Done()
+
+    def _configure(self, number: int) -> None:
+        assert self._impl and self._load
+        # With the same inputs, free memory would hold the right answers from the configuration before.
+        self._impl = replace(self._impl, seed=self._load.seed + number)
+        self._impl.configured.pinned = number
+        self._case = self._runner = self._timer = self._stress = None
 
     def _release(self) -> None:
         assert self._impl

@@ -21,6 +21,7 @@ from kbench.worker import low_memory
 from kbench.worker.batches import Batches
 from kbench.worker.builds import tuned_configs
 from kbench.worker.case_runner import Around, CaseRunner, FinishedCall
+from kbench.worker.compilers import tuned_on_this_case
 
 _EXACT_EVERY = 10
 _BATCH_BYTES = 256 << 20
@@ -75,7 +76,7 @@ class ImplCall:
 
 
 class ImplTimer:
-    def __init__(self, runner: CaseRunner) -> None:
+    def __init__(self, runner: CaseRunner, *, warms_up: bool = True) -> None:
         self._runner, self._calls = runner, 0
         runner.require_support()
         call = runner.warm_up()
@@ -86,9 +87,9 @@ class ImplTimer:
         method = timing_method(runner.impl.method)
         self._batches = method.batching and Batches(runner, method.batching, f" (in a {method.label})", call)
         del call  # A large case has no room for the tensors of two calls.
-        if not runner.device.low_memory:
+        if warms_up and not runner.device.low_memory:
             warm_up(_unchecked_calls(runner, at_once), timing)
-        self._tuning = tuned_configs(runner.impl.folder)
+        self._tuning = tuned_configs(runner.impl.folder) | tuned_on_this_case()
 
     def take(self, count: int | None) -> Samples:
         samples = self._sampler.take(self._new_call, count)

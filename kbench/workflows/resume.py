@@ -1,5 +1,6 @@
 """Finish an interrupted run, if all that it measured is still as it was."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,12 +10,14 @@ from kbench.engine.execute import Steps, execute
 from kbench.engine.plan import Task
 from kbench.engine.progress import Progress
 from kbench.errors import UserError
+from kbench.problems.configs import read_choices
 from kbench.problems.formats import load_op
 from kbench.problems.hashes import impl_hash, op_hash
 from kbench.problems.impls import load_impl
 from kbench.records import store
 from kbench.records.schema import MODES, TIMED_KINDS, Environment, Job, Run
 from kbench.system.paths import BUILTIN_ROOT, is_file
+from kbench.system.project import find_project
 from kbench.timing.methods import find_method, method_name
 
 # One run has one environment, so its results must not come from two.
@@ -57,14 +60,15 @@ def tasks_of(run: Run) -> list[Task]:
 
 def _task(run: Run, job: Job) -> Task:
     op = load_op(job.target)
-    path = (BUILTIN_ROOT if job.builtin else Path.cwd()) / job.file
+    path = Path(os.path.normpath((BUILTIN_ROOT if job.builtin else find_project().root) / job.file))
     if not is_file(path):
         raise _refusal(run, f"{job.file} is not there. Resume from the folder where the run was started")
     if op_hash(op, job.mode) != job.op_hash:
         raise _refusal(run, f"the definition of {job.op} has changed")
-    if impl_hash(path) != job.impl_hash:
+    impl = load_impl(job.impl, path, job.entry, job.module)
+    if impl_hash(impl) != job.impl_hash:
         raise _refusal(run, f"the source of {job.file} has changed")
-    return Task(op, load_impl(job.impl, path), job)
+    return Task(op, impl, job, choices=read_choices(impl))
 
 
 def environment_mismatch(run: Run, present: Environment, names: Sequence[str]) -> str | None:

@@ -3,8 +3,8 @@
 import pytest
 from harness import write
 
-from kbench.problems import files
 from kbench.problems.sources import sources
+from kbench.system import reading
 
 LAYOUTS = {
     "a package": {
@@ -65,7 +65,7 @@ def test_a_library_that_lies_beside_it_is_left_out(tmp_path):
 
 
 def test_what_cannot_be_read_in_a_folder_does_not_stop_the_impl(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 100)
     write(tmp_path / "mine.py", '"csrc/k.cu", "csrc/huge.ptx", "csrc/gone.h", "csrc/again/k.cu", "csrc/loop/k.cu"')
     write(tmp_path / "csrc/k.cu", "")
     write(tmp_path / "csrc/huge.ptx", "x" * 101)

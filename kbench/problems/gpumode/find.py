@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from kbench.errors import UserError
 from kbench.problems.cases import MAX_CASES, Param, loose_value
-from kbench.problems.files import read_bytes
 from kbench.problems.op import Format, Op
 from kbench.records.schema import Case, RankingRule
 from kbench.system.paths import is_file, shown
+from kbench.system.reading import read_bytes
 from kbench.text import encodable, first_line
 
 _TASK = "task.yml"

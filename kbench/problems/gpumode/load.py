@@ -58,7 +58,7 @@ class GpuModeProblem:
     def kernel(self, module: types.ModuleType, path: Path) -> ImplFunction:
         kernel = getattr(module, "ref_kernel", None) if module is self._reference else None
         kernel = kernel or custom_kernel(module, path)
-        return lambda data: kernel(data[0])
+        return lambda data, /, **config: kernel(data[0], **config)
 
     def reference_kernel(self, wrap: Wrap) -> ImplFunction:
         if not hasattr(self._reference, "ref_kernel"):
@@ -68,6 +68,9 @@ class GpuModeProblem:
 
     def before_call(self, draw: Draw) -> None:
         pass
+
+    def positional(self, data: Data) -> Data:
+        return tuple(data[0]) if isinstance(data[0], tuple | list) else data
 
     def arguments(self, case: Case) -> dict[str, Any]:
         lists = {name: json.loads(each) for name, each in case.items() if isinstance(each, str) and each[:1] == "["}

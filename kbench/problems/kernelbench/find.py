@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kbench.errors import UserError
-from kbench.problems.files import read_bytes
 from kbench.problems.op import Format, Op
 from kbench.system.paths import is_file, shown
+from kbench.system.reading import read_bytes
 from kbench.text import encodable
 
 _LEVEL = re.compile(r"level_?(\d+)")

@@ -59,6 +59,7 @@ class KernelBenchProblem:
         # Model's values that the solution is built with. Without any it draws its own, from the same seed.
         self._given: dict[str, Tensor] = {}
         self._training = True
+        self._shared: set[str] = set()
         torch.set_grad_enabled(False)
 
     def import_impl(self, path: Path) -> types.ModuleType:
@@ -97,6 +98,9 @@ class KernelBenchProblem:
 
     def before_call(self, draw: Draw) -> None:
         seed_everything(draw.seed)
+
+    def positional(self, data: Data) -> Data:
+        return tuple(data[0])
 
     def arguments(self, case: Case) -> dict[str, Any]:
         return {}

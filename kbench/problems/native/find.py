@@ -13,9 +13,9 @@ from kbench.problems.native.params import GROUPS, declared_params, implied_param
 from kbench.problems.native.signatures import read_signatures
 from kbench.problems.op import Format, Op
 from kbench.problems.stress_kinds import STRESS_KINDS
-from kbench.problems.toml import TOML_SCHEMA, Document, read_document
 from kbench.records.schema import Case
 from kbench.system.paths import shown
+from kbench.system.toml import TOML_SCHEMA, Document, read_document
 
 
 class _CasesFile(Struct):

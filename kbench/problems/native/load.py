@@ -83,6 +83,9 @@ class NativeProblem:
     def before_call(self, draw: Draw) -> None:
         pass
 
+    def positional(self, data: Data) -> Data:
+        return data[: len(self.source.inputs)]
+
     def arguments(self, case: Case) -> dict[str, Any]:
         return {name: _argument(name, written) for name, written in case.items()}
 

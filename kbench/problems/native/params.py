@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import Param, is_dtype_name, make_case, number, word
-from kbench.problems.toml import Document
 from kbench.system.paths import shown
+from kbench.system.toml import Document
 
 GROUPS = ("benchmark", "cpu", "test")
 # TOML takes 1e6 for a float.

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from kbench.errors import UserError
 from kbench.problems.cases import DTYPES
-from kbench.problems.files import parse_python, read_bytes
+from kbench.problems.files import parse_python
 from kbench.system.paths import shown
+from kbench.system.reading import read_bytes
 
 _ARITHMETIC = (ast.Expression, ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
 # 2**20 is a default, and 9**9**9 a hang.

@@ -2,7 +2,7 @@
 
 import json
 
-from kbench.records.labels import commit_text
+from kbench.records.labels import commit_text, config_text
 from kbench.records.profile import Launch, time_by_name
 from kbench.records.results import NOT_LOADED, SHARED_CODE, has_finding
 from kbench.records.schema import KINDS, MODES, TIMED_KINDS, Environment, Result, Run, Telemetry
@@ -21,7 +21,7 @@ _ENVIRONMENT = {
     "python": "Python",
     "kbench": "kbench",
 }
-_TELLING_FINDINGS = ("host-sync", "gpu-shared")
+_TELLING_FINDINGS = ("host-sync", "gpu-shared", "stale-tuning")
 _CLOCK_SHARE = 0.01
 _MEMORY_SHARE = 0.01
 _MEMORY_BYTES = 4096
@@ -158,6 +158,7 @@ def _gpu_differences(a: Telemetry, b: Telemetry) -> list[str]:
 
 def _tuning(result: Result) -> str:
     configs = sorted({config for process in result.processes for config in process.tuning.values()})
+    configs += [] if result.config is None else [config_text(result.config)]
     return "; ".join(configs) or "none"
 
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from kbench.records.comparison import Comparison, Row
-from kbench.records.labels import case_flags, names_an_impl
+from kbench.records.labels import case_flags, impl_argument, names_an_impl
 from kbench.records.results import group_by, job_key
 from kbench.records.schema import WORKING_TREE, Method, Run
 from kbench.timing.methods import method_flags
@@ -21,7 +21,7 @@ def add_stored_follow_ups(comparison: Comparison, a: Run, b: Run, out: Sequence[
         op, impl = rows[0].op, rows[0].impl
         before, job = old.get(job_key(rows[0])), new.get(job_key(rows[0]))
         target = job.target if job else op
-        name = job.impl_argument if job else impl
+        name = impl_argument(job) if job else impl
         flags = [*case_flags(row.case for row in rows), *_setup_flags(b, rows[0]), *out]
         if before and job and before.impl_hash != job.impl_hash:
             committed = a.environment.git_commit and a.environment.git_dirty is False

@@ -5,22 +5,31 @@ from dataclasses import replace
 from pathlib import Path
 
 from kbench.errors import UserError, unknown
+from kbench.problems.entry_points import entry_point, row_name
 from kbench.problems.formats import load_op
 from kbench.problems.hashes import impl_hash
 from kbench.problems.impls import Impl, impl_files, load_impl
+from kbench.problems.modules import module_at, place_of
 from kbench.problems.native.find import op_files
-from kbench.problems.sources import sources
+from kbench.problems.sources import impl_sources
 from kbench.records.labels import is_revision, names_an_impl
 from kbench.records.lookup import find_run
 from kbench.records.schema import REFERENCE_IMPLS, ImplPair
 from kbench.selection.picks import Selection, with_cases
 from kbench.selection.select import Query, named_apart
-from kbench.selection.targets import find_impl, is_path, op_of_file
+from kbench.selection.targets import find_impl, is_path, op_of_file, suite_functions
 from kbench.system.git import changed_files
+from kbench.system.paths import is_installed
+from kbench.system.project import find_project, in_root
 from kbench.system.revisions import copy_at, copy_holding, folder_at
 from kbench.text import Notice, encodable
 
 _DOCUMENTS = (".md", ".rst", ".png", ".svg", ".jpg", ".pdf")
+
+
+def _is_located(written: str) -> bool:
+    """Whether it says where the impl is, and not only what it is called."""
+    return is_path(written) or bool(entry_point(written))
 
 
 def _ops_with_impls(names: Sequence[str]) -> list[str]:
@@ -38,10 +47,11 @@ def select_pairs(sides: tuple[str, str], query: Query, notice: Notice) -> tuple[
         found = [_named_pair(op, sides, named) for op in query.targets or [_only_op(named)]]
     else:
         found = _revision_pairs(sides, query.targets, query.impls, notice)
+    written = query.impls or ([] if named else [impl.as_written() for _, impl in suite_functions()])
     pairs, selections = [], []
     for target, name, a, b in found:
         op = load_op(target)
-        file = next((encodable(each) for each in query.impls if is_path(each) and Path(each).stem == name), None)
+        file = next((encodable(each) for each in written if _is_located(each) and row_name(each) == name), None)
         pairs.append(ImplPair(op.name, name, a.name if a else None, b.name if b else None, file))
         selections.append(Selection(op, [impl for impl in (a, b) if impl], []))
     if query.cases:
@@ -54,8 +64,11 @@ _Found = tuple[str, str, Impl | None, Impl | None]
 
 
 def _only_op(named: Sequence[str]) -> str:
-    by_folder = {op_of_file(Path(side)) for side in named if is_path(side)} - {None}
-    names = [side for side in named if not is_path(side)]
+    files = (point.file if (point := entry_point(side)) else side for side in named if _is_located(side))
+    by_folder = {op_of_file(Path(file)) for file in files if file} - {None}
+    if functions := {point.name for point in map(entry_point, named) if point}:
+        by_folder |= {op.target for op, impl in suite_functions() if impl.name in functions}
+    names = [side for side in named if not _is_located(side)]
     for name in names:
         if not _ops_with_impls([name]):
             raise unknown("impl", name, (impl for op in op_files() for impl in impl_files(op)))
@@ -72,17 +85,18 @@ def _named_pair(op_name: str, sides: tuple[str, str], named: Sequence[str]) -> _
     if len(impls) == 2:
         return op_name, impls[1].name, *_told_apart(*impls)
     (impl,) = impls
-    pair = [_at(side, impl.name, impl.path) if is_revision(side) else impl for side in sides]
+    pair = [_at(side, impl) if is_revision(side) else impl for side in sides]
     if None in pair:
         raise UserError(f"{sides[pair.index(None)]} has no {named[0]}")
     return op_name, impl.name, pair[0], pair[1]
 
 
 def _revision_pairs(sides: tuple[str, str], ops: Sequence[str], impls: Sequence[str], notice: Notice) -> list[_Found]:
-    """The impls under ./impls at either revision. Unless some are named, only those that may have changed."""
-    files = [written for written in impls if is_path(written)]
+    """Those in impls/ at either revision, and the suites' functions. Unless named, only those that may differ."""
+    files = [written for written in impls if _is_located(written)]
     pairs = [_file_pair(op, sides, file) for file in files for op in ops or [_only_op([file])]]
-    roots = [folder_at(side.removeprefix("git:"), Path.cwd()) if is_revision(side) else Path.cwd() for side in sides]
+    here = find_project().root
+    roots = [_path_at(side, here) for side in sides]
     found = sorted({(path.parent.name, path.stem) for root in roots for path in root.glob("impls/*/[!_.]*.py")})
     wanted = ops or op_files()
     found = [(op, name) for op, name in found if op in wanted]
@@ -90,14 +104,16 @@ def _revision_pairs(sides: tuple[str, str], ops: Sequence[str], impls: Sequence[
         raise unknown("impl in this repository", written, (name for _, name in found))
     for op, name in found:
         if not impls or name in impls:
-            pairs.append(
-                (op, encodable(name), *_both(sides, encodable(name), Path.cwd() / "impls" / op / f"{name}.py"))
-            )
+            impl = Impl(encodable(name), here / "impls" / op / f"{name}.py", "", None)
+            pairs.append((op, impl.name, *_both(sides, impl)))
+    for each, impl in [] if impls else suite_functions():
+        if each.target in (ops or [each.target]) and not is_installed(impl.path, find_project().folder):
+            pairs.append((each.target, impl.name, *_both(sides, impl)))
     if not pairs:
-        raise UserError(f"no impls in ./impls at {sides[0]} or {sides[1]}. Name a file: kbench compare {sides[0]} FILE")
-    changed = [
-        pair for pair in pairs if not (pair[2] and pair[3] and impl_hash(pair[2].path) == impl_hash(pair[3].path))
-    ]
+        raise UserError(
+            f"no impls in {in_root('impls')}/ at {sides[0]} or {sides[1]}. Name one: kbench compare {sides[0]} IMPL --op OP"
+        )
+    changed = [pair for pair in pairs if not (pair[2] and pair[3] and impl_hash(pair[2]) == impl_hash(pair[3]))]
     if impls or not changed or changed == pairs or _other_code_changed(sides, changed):
         return pairs
     left = ", ".join(f"{op}/{name}" for op, name, *_ in (pair for pair in pairs if pair not in changed))
@@ -111,18 +127,18 @@ def _other_code_changed(sides: tuple[str, str], changed: Sequence[_Found]) -> bo
     explained = set()
     for impl in (impl for pair in changed for impl in pair[2:] if impl):
         copy = copy_holding(impl.path)
-        explained |= {copy.top / file.relative_to(copy.root) if copy else file for file in sources(impl.path)}
+        explained |= {copy.top / file.relative_to(copy.root) if copy else file for file in impl_sources(impl)}
     files = changed_files(copies[0].top, [copy.commit for copy in copies]) if copies else []
     return any(file not in explained and file.suffix.lower() not in _DOCUMENTS for file in files)
 
 
 def _file_pair(op: str, sides: tuple[str, str], file: str) -> _Found:
     impl = find_impl(load_op(op), file)
-    return op, impl.name, *_both(sides, impl.name, impl.path)
+    return op, impl.name, *_both(sides, impl)
 
 
-def _both(sides: tuple[str, str], name: str, path: Path) -> tuple[Impl | None, Impl | None]:
-    return _told_apart(*(_at(side, name, path) for side in sides))
+def _both(sides: tuple[str, str], impl: Impl) -> tuple[Impl | None, Impl | None]:
+    return _told_apart(*(_at(side, impl) for side in sides))
 
 
 def _told_apart(a: Impl | None, b: Impl | None) -> tuple[Impl | None, Impl | None]:
@@ -131,11 +147,26 @@ def _told_apart(a: Impl | None, b: Impl | None) -> tuple[Impl | None, Impl | Non
     return a, b
 
 
-def _at(side: str, name: str, path: Path) -> Impl | None:
+def _at(side: str, impl: Impl) -> Impl | None:
+    name, path = impl.name, impl.path
     if is_revision(side):
-        revision, folder = side.removeprefix("git:"), Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
-        name, path = f"{name}@{encodable(revision)}", folder_at(revision, folder) / path.relative_to(folder)
-    return load_impl(name, path) if path.is_file() else None
+        if impl.module and is_installed(path, find_project().folder):
+            raise UserError(
+                f"{side}: {impl.module} is found at {path}, which is an installed copy and has no revisions. Install "
+                "it with `pip install -e`, or list its folder under `pythonpath` in [tool.kbench]."
+            )
+        name, path = f"{name}@{encodable(side.removeprefix('git:'))}", _path_at(side, path)
+        # A module may since have become a package.
+        path = (module_at(place_of(path)) if impl.module else None) or path
+    return load_impl(name, path, impl.entry, impl.module) if path.is_file() else None
+
+
+def _path_at(side: str, path: Path) -> Path:
+    """The path need not exist in the working tree."""
+    if not is_revision(side):
+        return path
+    folder = next((each for each in (Path.cwd(), find_project().folder) if path.is_relative_to(each)), path.parent)
+    return folder_at(side.removeprefix("git:"), folder) / path.relative_to(folder)
 
 
 def is_live(a: str, b: str | None, out: Path) -> bool:
@@ -149,6 +180,7 @@ def is_live(a: str, b: str | None, out: Path) -> bool:
 
     names = [name for name in (a, b) if name is not None]
     live = [name for name in names if is_revision(name) or name.endswith(".py")]
+    live += [name for name in names if entry_point(name) and not is_run(name)]
     if not live and not any(_ops_with_impls([name]) for name in names):
         return False
     runs = [name for name in names if name not in live and is_run(name)]

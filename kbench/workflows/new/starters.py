@@ -10,12 +10,13 @@ from pathlib import Path
 from string import Template
 
 from kbench.errors import UserError
-from kbench.problems.files import read_bytes
 from kbench.problems.formats import load_op
 from kbench.problems.impls import impl_files
 from kbench.problems.op import Op
 from kbench.selection.suites import suite_files
 from kbench.system.paths import BUILTIN_ROOT
+from kbench.system.project import in_root
+from kbench.system.reading import read_bytes
 from kbench.text import StrEnum
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -38,7 +39,7 @@ def write_starter(name: str, lang: Language) -> list[Path]:
     """`name` is a new op, or OP/IMPL for a new impl."""
     op, slash, impl = name.partition("/")
     if slash and (not op or op.startswith((".", "~")) or "/" in impl):
-        raise UserError(f"'{name}' is a path. Give NAME or OP/IMPL: the files go under the current folder.")
+        raise UserError(f"'{name}' is a path. Give NAME or OP/IMPL: the files go under suites/ and impls/.")
     files = _new_impl(op, impl, lang) if slash else _new_op(op, lang)
     _write(files)
     return list(files)
@@ -47,10 +48,10 @@ def write_starter(name: str, lang: Language) -> list[Path]:
 def _new_op(name: str, lang: Language) -> Files:
 
     _check_name("op", name, _RUN_NAMES)
-    files = {Path("suites", name, file): _template(file) for file in ("op.py", "cases.toml")}
-    files |= _starter(Path("impls", name, "torch.py"), "add", Language.torch)
+    files = {in_root("suites", name, file): _template(file) for file in ("op.py", "cases.toml")}
+    files |= _starter(in_root("impls", name, "torch.py"), "add", Language.torch)
     if lang != Language.torch:
-        files |= _starter(Path("impls", name, "starter.py"), "add", lang)
+        files |= _starter(in_root("impls", name, "starter.py"), "add", lang)
     _check_free(files)
     if (BUILTIN_ROOT / "suites" / name / "op.py").exists():
         raise UserError(
@@ -67,7 +68,7 @@ def _new_impl(op_name: str, name: str, lang: Language) -> Files:
     if op.format.foreign:
         raise UserError(f"{op_name} is a problem in another format. Write its solution as that format has it.")
     _check_name("impl", name, (*_RUN_NAMES, *_MODULES))
-    files = _starter(Path("impls", op.name, f"{name}.py"), "add" if _is_as_written(op) else "any", lang, op.inputs)
+    files = _starter(in_root("impls", op.name, f"{name}.py"), "add" if _is_as_written(op) else "any", lang, op.inputs)
     _check_free(files)
     if name in impl_files(op.name):
         raise UserError(f"{op.name}/{name} would hide the built-in impl. Choose another name.")

@@ -4,18 +4,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from kbench.engine.config import RunConfig, choice_of
 from kbench.engine.context import describe
 from kbench.engine.launchers import fork
 from kbench.engine.progress import Progress
 from kbench.errors import NoAnswer, UserError
+from kbench.problems.entry_points import row_name
 from kbench.problems.formats import load_op
 from kbench.records import store
 from kbench.records.bisection import Bisection, Commit, Probe
 from kbench.records.comparison import Row
-from kbench.records.labels import case_text
+from kbench.records.labels import case_text, impl_argument
 from kbench.records.lookup import find_run
 from kbench.records.schema import MODES
 from kbench.report.nightly.history import step_text
@@ -70,7 +70,7 @@ def _as_given(config: BisectConfig, good: str) -> tuple[RunConfig, Bisection]:
 
 
 def _from_history(config: BisectConfig, notice: Notice) -> tuple[RunConfig, Bisection]:
-    run, impl = config.run, Path(config.impl).stem if config.impl and config.impl.endswith(".py") else config.impl
+    run, impl = config.run, config.impl and row_name(config.impl)
     wanted = RowFilter(*([each] if each else [] for each in (config.op, impl, config.case)))
     found = history(run.out, wanted, notice)
     steps = [(series, step) for series, own in found for step in own if series.mode in (run.method.modes or MODES)]
@@ -88,7 +88,7 @@ def _from_history(config: BisectConfig, notice: Notice) -> tuple[RunConfig, Bise
     if run.device == "auto" and series.readings[-1].environment.device_type == "cpu":
         run = replace(run, device="cpu")
     jobs = store.load(find_run(step.run, run.out)).jobs
-    impl = next((job.impl_argument for job in jobs if (job.op, job.impl) == (series.op, series.impl)), series.impl)
+    impl = next((impl_argument(job) for job in jobs if (job.op, job.impl) == (series.op, series.impl)), series.impl)
     return run, Bisection(op=series.op, impl=impl, case=series.case, good=step.from_commit, bad=step.to_commit)
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from kbench import amounts
 from kbench.errors import UserError, unknown
+from kbench.problems.entry_points import row_name
 from kbench.problems.impls import impl_files
 from kbench.problems.native.find import op_files
-from kbench.problems.toml import Document, read_document
 from kbench.selection.suites import SuiteFile, suite_path
+from kbench.system.toml import Document, read_document
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def nightly_rules(target: str) -> NightlyRules:
 def _impls(suite: SuiteFile, op: str) -> set[str]:
     entry = suite.ops.get(op)
     listed = entry.get("impls") if isinstance(entry, dict) else None
-    return {*impl_files(op), *(Path(str(each)).stem for each in (listed if isinstance(listed, list) else []))}
+    return {*impl_files(op), *(row_name(str(each)) for each in (listed if isinstance(listed, list) else []))}
 
 
 def _amount(

@@ -23,7 +23,7 @@ from kbench.records.schema import Environment, Nightly, Run, SlurmOptions
 from kbench.records.store import Entries
 from kbench.selection.select import Query
 from kbench.selection.suites import suite_files, suite_path
-from kbench.system.paths import shown
+from kbench.system.project import from_root
 from kbench.text import counted, encodable
 from kbench.workflows.dispatch import resume_run, start_run
 from kbench.workflows.nightly.delivery import (
@@ -172,7 +172,8 @@ def _suite_name(query: Query, method: MethodChoice) -> str:
     """Runs of one name follow each other. One that was narrowed for a quick look is no news about the whole suite."""
     (suite,) = query.targets
     if path := suite_path(suite):
-        suite = path.stem if suite_files().get(path.stem) == path.absolute() else shown(path)
+        path = Path(os.path.abspath(path))  # noqa: PTH100
+        suite = path.stem if suite_files().get(path.stem) == path else from_root(path)
     flags = [*repeated_flag("--impl", query.impls), *repeated_flag("--case", query.cases), *method.flags()]
     return encodable(f"{suite} {shlex.join(flags)}".strip())
 

@@ -7,9 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kbench.errors import UserError
-from kbench.problems.sources import sources
+from kbench.problems.configs import tuned_path
+from kbench.problems.impls import Impl
+from kbench.problems.sources import impl_sources, packages_of, sources
 from kbench.selection.picks import Selection
 from kbench.selection.suites import suite_path
+from kbench.system.paths import is_file
+from kbench.system.project import find_project
 
 # An editor writes in several steps, and a formatter may follow it.
 _QUIET_S = 0.04
@@ -36,13 +40,14 @@ class View:
 
     selections: list[Selection]
     files: Stamps
-    # By the path of each impl, and by the name of each op.
-    impl_files: dict[Path, list[Path]]
+    # For each impl, and by the name of each op.
+    impl_files: dict[Impl, list[Path]]
     op_files: dict[str, list[Path]]
+    root: Path
     problem: str | None = None
 
-    def of_impl(self, path: Path) -> Stamps:
-        return {file: self.files[file] for file in self.impl_files[path]}
+    def of_impl(self, impl: Impl) -> Stamps:
+        return {file: self.files[file] for file in self.impl_files[impl]}
 
     def of_op(self, name: str) -> Stamps:
         return {file: self.files[file] for file in self.op_files[name]}
@@ -92,14 +97,20 @@ class WatchedFiles:
 
     def _selected(self) -> View:
         selections = self._choose()
-        impls = {impl.path: list(sources(impl.path)) for each in selections for impl in each.impls}
-        ops = {each.op.name: [*each.op.files, *sources(each.op.path)] for each in selections}
+        impls = {impl: _files_of(impl) for each in selections for impl in each.impls}
+        # An idle worker has imported the op, and with it whatever that takes from an impl's library.
+        packages = list(dict.fromkeys(folder for impl in impls for folder in packages_of(impl)))
+        ops = {each.op.name: [*each.op.files, *sources(each.op.path, packages)] for each in selections}
         files = [*self._suites, *(path for own in (*impls.values(), *ops.values()) for path in own)]
-        return View(selections, _stamps(files), impls, ops)
+        return View(selections, _stamps(files), impls, ops, find_project().root)
+
+
+def _files_of(impl: Impl) -> list[Path]:
+    return [*impl_sources(impl), *filter(is_file, [tuned_path(impl)])]
 
 
 def _folders(view: View) -> set[Path]:
-    return {path.parent for path in view.files} | {Path.cwd() / "impls" / name for name in view.op_files}
+    return {path.parent for path in view.files} | {view.root / "impls" / name for name in view.op_files}
 
 
 def _definitions(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """The rounds of a watch. Each measures the jobs that a save has changed, and is stored as an ordinary run."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,7 @@ from kbench.engine.plan import Task, new_run, plan_tasks
 from kbench.engine.process import Worker
 from kbench.engine.progress import Progress
 from kbench.errors import UserError
-from kbench.problems.sources import sources
+from kbench.problems.sources import impl_sources
 from kbench.records import store
 from kbench.records.results import JobKey, job_key
 from kbench.records.schema import Result, Run
@@ -116,7 +117,7 @@ class Rounds:
     def _measure_job(self, task: Task, current: Round) -> None:
         self._close_runner()
         self._interrupt()
-        texts, op_state, audits = sources(task.impl.path), self._op_state(task), self._context.audits
+        texts, op_state, audits = impl_sources(task.impl), self._op_state(task), self._context.audits
         self._idle.keep_for(self._worker_state(task) if can_use_idle_workers(texts.values()) else None)
         self._idle.wait(self._interrupt)
         if self._audited.get(task.op.name) != op_state:
@@ -133,7 +134,7 @@ class Rounds:
         # Each worker reads the files for itself, so after a save these results may be of two versions.
         self._interrupt()
         key = job_key(task.job)
-        current.copies[key] = _keep_copy(texts, task.impl.path.parent, log.path.with_suffix("")) / task.impl.path.name
+        current.copies[key] = _keep_copy(texts, task.impl.path, log.path.with_suffix(""))
         if log.path.exists():
             current.logs[key] = log.path
         current.run.jobs.append(task.job)
@@ -142,7 +143,7 @@ class Rounds:
 
     def _job_state(self, task: Task) -> object:
         """A save of an impl's file counts even if it changes nothing: that is how to ask for another measurement."""
-        return task.job, task.op.source(), self._files.view.of_impl(task.impl.path)
+        return task.job, task.op.source(), self._files.view.of_impl(task.impl)
 
     def _op_state(self, task: Task) -> object:
         return task.op.source(), self._files.view.of_op(task.op.name)
@@ -165,7 +166,7 @@ class Rounds:
         if nvml.allows_one_process(environment.uuid):
             return
         with contextlib.suppress(UserError):  # A file that is being replaced is the next round's concern.
-            if not can_use_idle_workers(sources(task.impl.path).values()):
+            if not can_use_idle_workers(impl_sources(task.impl).values()):
                 return
         job = task.job
         request = Prepare(task.op.source(), job.method, environment, (task.op.test or job.cases)[0], job.mode)
@@ -179,7 +180,9 @@ class Rounds:
         self._runner = None
 
 
-def _keep_copy(texts: dict[Path, bytes], origin: Path, folder: Path) -> Path:
+def _keep_copy(texts: dict[Path, bytes], impl: Path, folder: Path) -> Path:
+    """Gives the copy of the impl's own file."""
+    origin = Path(os.path.commonpath([path.parent for path in texts]))
     try:
         for path, text in texts.items():
             copy = folder / path.relative_to(origin)
@@ -187,4 +190,4 @@ def _keep_copy(texts: dict[Path, bytes], origin: Path, folder: Path) -> Path:
             copy.write_bytes(text)
     except OSError as error:
         raise UserError(f"cannot keep a copy of this version in {folder}: {error.strerror}") from None
-    return folder
+    return folder / impl.relative_to(origin)

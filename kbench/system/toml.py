@@ -11,8 +11,8 @@ import msgspec
 import tomli
 
 from kbench.errors import UserError, unknown
-from kbench.problems.files import read_bytes
 from kbench.system.paths import shown
+from kbench.system.reading import read_bytes
 
 TOML_SCHEMA = 1
 
