@@ -13,6 +13,8 @@ __all__ = [
     "Run",
     "UserError",
     "__version__",
+    "bench",
+    "check",
     "compare",
     "load",
     "load_kernel",
@@ -24,6 +26,7 @@ __all__ = [
 # Some of these import torch, which a program that only reads files must not pay for. Importing a submodule binds its
 # name here, so none may be named like an export.
 _HOMES = {
+    "api.callables": ("bench", "check"),
     "api.running": ("run",),
     "api.stored": ("compare", "load"),
     "api.timing": ("measure",),
@@ -34,6 +37,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from kbench.api.callables import bench, check
     from kbench.api.running import run
     from kbench.api.stored import compare, load
     from kbench.api.timing import measure
@@ -48,7 +52,7 @@ else:
 
         for home, names in _HOMES.items():
             if name in names:
-                if name in ("run", "compare", "measure"):
+                if name in ("run", "compare", "measure", "check", "bench"):
                     import_module("kbench.system.support").require_supported_system()
                 globals()[name] = getattr(import_module(f"kbench.{home}"), name)
                 return globals()[name]

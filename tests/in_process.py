@@ -84,6 +84,9 @@ class InProcessWorker:
         assert isinstance(reply, expected)
         return reply
 
+    def is_due(self):
+        return True
+
     def has_imported(self):
         return self._watchdog.imported
 

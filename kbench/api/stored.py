@@ -7,7 +7,7 @@ from kbench.api.arguments import Name
 from kbench.errors import UserError
 from kbench.records.comparison import Comparison
 from kbench.records.lookup import open_run
-from kbench.records.schema import Run
+from kbench.records.schema import NOT_COMPARED, Run
 from kbench.workflows.compare.stored import compare_runs, timed_run
 from kbench.workflows.compare.verdicts import Criteria
 
@@ -32,6 +32,6 @@ def compare(
 def _side(parameter: str, given: Run | Name, folder: Path) -> Run:
     if not isinstance(given, Run):
         return timed_run(arguments.text(parameter, given, "a Run or a saved run's name"), folder, arguments.notice)
-    if given.kind == "test":
-        raise UserError(f"{given.id}: a run of `kbench test` has no times to compare")
+    if given.kind in NOT_COMPARED:
+        raise UserError(f"{given.id}: {NOT_COMPARED[given.kind]}")
     return given

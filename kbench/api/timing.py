@@ -6,7 +6,7 @@ from typing import Literal
 from kbench.api import arguments
 from kbench.records.schema import Result
 from kbench.timing.methods import CACHES
-from kbench.workflows.measure import measure_callable
+from kbench.workflows.callables.measure import measure_callable
 
 
 def measure(fn: Callable[[], object], *, cache: Literal["cold", "warm"] = "cold") -> Result:

@@ -17,6 +17,7 @@ _COMMANDS = {
     "show": "show",
     "compare": "compare",
     "profile": "profile",
+    "tune": "tune",
     "nightly": "nightly",
     "history": "history",
     "report": "report",

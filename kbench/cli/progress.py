@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 import sys
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -16,12 +17,15 @@ from kbench.errors import Stopped
 from kbench.records.encode import run_json
 from kbench.records.labels import case_text, default_out
 from kbench.records.results import run_exit_code
-from kbench.records.schema import TIMED_KINDS, Case, Job, Result, Run
+from kbench.records.schema import TIMED_KINDS, TUNE, Case, Job, Result, Run
 from kbench.report.profile import profile_text
 from kbench.report.terminal import run_text
 from kbench.text import printable
 from kbench.timing.methods import impl_label
 from kbench.units import time_text
+
+# Without a bar, the longest silence while steps are being made.
+_STEP_S = 5.0
 
 
 class TerminalProgress(Progress):
@@ -32,8 +36,10 @@ class TerminalProgress(Progress):
         self._quiet, self._lines = quiet, lines
         self._update_bar: Callable[..., None] | None = None
         self._done = self._rows = 0
+        self._next_step = 0.0
 
     def notice(self, text: str) -> None:
+        self._next_step = time.monotonic() + _STEP_S
         if not self._quiet:
             output.say(text)
 
@@ -63,12 +69,18 @@ class TerminalProgress(Progress):
             text = printable(f"{job.op} {impl_label(job)} {case_text(case)}")
             self._update_bar(description=text, completed=self._done, total=self._rows)
 
+    def step(self, text: str, done: int, total: int) -> None:
+        if self._update_bar:
+            self._update_bar(description=printable(text), completed=done, total=total)
+        elif time.monotonic() > self._next_step and done < total:
+            self.notice(f"{text} {done} of {total}")
+
     def finished(self, result: Result) -> None:
         self._done += 1
         # In a timed run a test case has a row only if it fails, and then that row was not planned.
         unplanned = result.role == "test" and bool(self.run and self.run.kind != "test")
         self._rows = max(self._rows + unplanned, self._done)
-        if self._lines and not self._update_bar:
+        if self._lines and not self._update_bar and not (self.run and self.run.kind == TUNE):
             outcome = time_text(result.time_us) if result.time_us else result.status
             row = f"{result.op} {impl_label(result)} {case_text(result.case)}".rstrip()
             self.notice(f"[{self._done}/{self._rows}] {row}: {outcome}")

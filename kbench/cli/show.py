@@ -10,6 +10,7 @@ from kbench.cli.progress import terminal_text
 from kbench.errors import UserError
 from kbench.records.labels import DEFAULT_OUT
 from kbench.records.lookup import open_run
+from kbench.records.schema import TUNE
 from kbench.report.exports import EXPORTS
 from kbench.report.layout import paragraph
 from kbench.report.tables import provenance
@@ -27,6 +28,8 @@ def command(
     """Print a saved run."""
     check_plot(plot)
     path, run = open_run(name, out, output.say)
+    if plot and run.kind == TUNE:
+        raise UserError(f"--plot: {path} ranks configurations, and has no curves to draw")
     if plot and not any(result.time_us for result in run.results):
         raise UserError(f"--plot: {path} has no times to draw")
     if export := EXPORTS.get("json" if as_json else form.value):

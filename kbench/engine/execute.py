@@ -17,7 +17,7 @@ from kbench.engine.scores import leaderboard_scores, problem_set_scores
 from kbench.errors import Stopped, UserError
 from kbench.records import store
 from kbench.records.results import group_by, job_key
-from kbench.records.schema import Result, Run
+from kbench.records.schema import TUNE, Result, Run
 
 
 @dataclass
@@ -87,6 +87,9 @@ def execute(
 
 def mark_complete(run: Run) -> None:
     run.complete, run.finished = True, store.now()
+    # Its rows are an impl's configurations, and these set impls against each other.
+    if run.kind == TUNE:
+        return
     add_rank_findings(run)
     run.scores, run.tallies = leaderboard_scores(run), problem_set_scores(run)
 

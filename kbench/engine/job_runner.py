@@ -14,7 +14,7 @@ from kbench.problems.configs import Chosen, chosen, saved_for, tuned_path
 from kbench.records.failure import Failure, Rejected
 from kbench.records.labels import case_flags, case_text
 from kbench.records.results import worst_accuracy
-from kbench.records.schema import Case, Finding, Method, Process, Result, Role, Settings
+from kbench.records.schema import TUNE, Case, Finding, Method, Process, Result, Role, Settings
 from kbench.stats.roofline import roofline_share
 from kbench.system.paths import is_builtin, shown
 from kbench.text import first_line
@@ -81,8 +81,12 @@ class JobRunner:
             result.findings = worded_for_reference(result.findings)
 
     def failed_row(self, failure: Failure, cases: Sequence[Case], role: Role, *, timed: bool = True) -> Result:
-        """For the last of `cases`, which are those that it takes to reproduce. The workers are not used again."""
+        """The workers are not used again."""
         self.pool.end_workers()
+        return self.failure_row(failure, cases, role, timed=timed)
+
+    def failure_row(self, failure: Failure, cases: Sequence[Case], role: Role, *, timed: bool = True) -> Result:
+        """For the last of `cases`, which are those that it takes to reproduce."""
         case = cases[-1]
         if self._does_not_fit(failure, case):
             return self.row(case, role, status="skipped", message=first_line(failure.message))
@@ -193,7 +197,10 @@ class JobRunner:
         task, settings, defaults = self.task, self.settings, Settings()
         method, by_name = task.job.method, task.op.named_impls().get(task.impl.name) == task.impl.path
         impl, device = task.impl.name if by_name else task.impl.as_written(), self.context.config.device
-        words = ["kbench", "run" if timed else "test", task.op.target, "--impl", impl]
+        # No other command tries a configuration that is neither the first nor saved.
+        verb = TUNE if self.context.config.kind == TUNE else "run" if timed else "test"
+        timed = verb != "test"
+        words = ["kbench", verb, task.op.target, "--impl", impl]
         words += case_flags(cases)
         method = method if timed or self._checks_a_sample else Method()
         words += ["--seed", str(settings.seed), *method_flags(method, task.job.mode)]

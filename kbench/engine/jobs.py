@@ -29,10 +29,7 @@ def job_results(
     """All but those in `earlier`, each as soon as it is measured."""
     task, done = runner.task, {(case_text(result.case), result.role) for result in earlier}
     rows = [(case, role) for case, role in planned_rows(task.job, timed=timed) if (case_text(case), role) not in done]
-    interpreting = os.environ.get("TRITON_INTERPRET") == "1"
-    environment = runner.context.environment
-    reason = "needs a GPU" if timing_method(task.job.method).needs_gpu and not environment.on_gpu else None
-    if reason := reason or unmet_need(task.impl, environment.arch, interpreting=interpreting):
+    if reason := skip_reason(runner):
         yield from (runner.row(case, role, status="skipped", message=reason) for case, role in rows)
         return
 
@@ -53,6 +50,14 @@ def job_results(
         if timed and failed_test and result.status == "pass":
             result.findings.append(fails_tests(failed_test))
         yield result
+
+
+def skip_reason(runner: JobRunner) -> str | None:
+    """Why the job cannot run on this device, if it cannot."""
+    task, environment = runner.task, runner.context.environment
+    if timing_method(task.job.method).needs_gpu and not environment.on_gpu:
+        return "needs a GPU"
+    return unmet_need(task.impl, environment.arch, interpreting=os.environ.get("TRITON_INTERPRET") == "1")
 
 
 def fails_tests(failure: Result) -> Finding:

@@ -20,8 +20,9 @@ class WorkerPool:
         self.import_failure: Rejected | None = None
         # The cases that the living workers have passed, since state from one can break the next.
         self.history: list[Case] = []
-        # The number of the configuration that `kbench tune` is trying.
+        # The number of the configuration that `kbench tune` is trying, and the one that each worker was last told.
         self.pinned: int | None = None
+        self._told: dict[int, int] = {}
 
     @property
     def one_case_each(self) -> bool:
@@ -44,21 +45,16 @@ class WorkerPool:
                     self.import_failure = Rejected(failure.status, message)
                 raise self.import_failure or rejection from None
             self.loaded = self.loaded or loaded
-            for request in self._pinning():
-                self.workers[number].post(request)
+        for request in self._pinning(number):
+            self.workers[number].post(request)
         return self.workers[number]
-
-    def pin(self, number: int) -> None:
-        self.pinned = number
-        for worker in self.workers.values():
-            worker.post(Configure(number))
 
     def start_in_background(self, numbers: Iterable[int], warm_up: WarmUp) -> None:
         """Only once a first worker has imported the impl alone, in case the import builds something."""
         for number in numbers:
             if number not in self.workers and not self.one_at_a_time:
                 self.workers[number] = self._start()
-                requests: list[Request] = [self._load(number), *self._pinning(), warm_up, Release()]
+                requests: list[Request] = [self._load(number), *self._pinning(number), warm_up, Release()]
                 for request in requests:
                     self.workers[number].post(request)
 
@@ -71,11 +67,14 @@ class WorkerPool:
         self.workers[number].ask(Release(), Done)
 
     def end_workers(self) -> None:
-        workers, self.workers, self.history = self.workers, {}, []
+        workers, self.workers, self.history, self._told = self.workers, {}, [], {}
         end_together(workers.values())
 
-    def _pinning(self) -> list[Configure]:
-        return [] if self.pinned is None else [Configure(self.pinned)]
+    def _pinning(self, number: int) -> list[Configure]:
+        if self.pinned is None or self._told.get(number) == self.pinned:
+            return []
+        self._told[number] = self.pinned
+        return [Configure(self.pinned)]
 
 
 def _stage(load: Load, worker: Worker) -> str:

@@ -42,7 +42,7 @@ class Worker:
     def __init__(self, processes: Processes, log: Log | None, timeout_s: float) -> None:
         self._processes, self._timeout_s = processes, timeout_s
         self._drain = Drain(log)
-        self._posted = 0
+        self._posted, self._posted_at = 0, 0.0
         self._interrupt: Callable[[], None] = lambda: None
         self._exit_code: int | None = None
         ours, theirs = socket.socketpair()
@@ -63,6 +63,10 @@ class Worker:
         """Whether the next reply has yet to come."""
         return self._posted > 0 and not self._channel.poll(wait_s)
 
+    def is_due(self) -> bool:
+        """Whether the reply has come, or its time is up."""
+        return not self.busy(0) or self._exceeded_limit(self._posted_at) is not None
+
     def gone(self) -> bool:
         """Of a worker that owes no reply: then only its end makes the channel readable."""
         return self._exit_code is not None or self._channel.poll(0)
@@ -71,7 +75,7 @@ class Worker:
         """Start a request without waiting for its reply."""
         with contextlib.suppress(OSError):  # A dead worker shows when the reply is read.
             protocol.send(self._channel, request)
-        self._posted += 1
+        self._posted, self._posted_at = self._posted + 1, time.monotonic()
 
     def wait(self) -> Reply | None:
         """Wait for all that was posted, and give the last reply."""
@@ -114,9 +118,7 @@ class Worker:
         try:
             while not self._channel.poll(_POLL_S):
                 self._interrupt()
-                in_impl, since = self._pulse.read()
-                limit = self._timeout_s if in_impl else max(self._timeout_s, _HARNESS_LIMIT_S)
-                if time.monotonic() - (since if in_impl else max(since, began)) > limit:
+                if (limit := self._exceeded_limit(began)) is not None:
                     raise self._timed_out(limit)
             reply: Reply = protocol.receive(self._channel, Reply)
         except (EOFError, OSError, msgspec.DecodeError):
@@ -125,6 +127,11 @@ class Worker:
             # The worker prints its traceback after the build's output, and before it replies.
             reply.message = with_printed_error(reply.message, self._drain.tail_with(headline[0]))
         return successful(reply)
+
+    def _exceeded_limit(self, began: float) -> float | None:
+        in_impl, since = self._pulse.read()
+        limit = self._timeout_s if in_impl else max(self._timeout_s, _HARNESS_LIMIT_S)
+        return limit if time.monotonic() - (since if in_impl else max(since, began)) > limit else None
 
     def _timed_out(self, limit: float) -> Rejected:
         with contextlib.suppress(OSError):

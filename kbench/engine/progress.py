@@ -29,5 +29,8 @@ class Progress:
     def working(self, job: Job, case: Case) -> None:
         pass
 
+    def step(self, text: str, done: int, total: int) -> None:
+        """For work that gives no rows until it ends."""
+
     def finished(self, result: Result) -> None:
         pass

@@ -1,13 +1,12 @@
 """Find impls whose order depends on the timing method."""
 
-import math
 from collections.abc import Sequence
 from itertools import combinations
 
 from kbench.records.labels import case_text
 from kbench.records.results import WRONG_ELSEWHERE, group_by, has_finding
 from kbench.records.schema import BARELY_PCT, Finding, Result, Run
-from kbench.stats import intervals
+from kbench.stats.ordering import clearly_faster
 from kbench.timing.methods import method_name, noise_of, ranked_time
 from kbench.units import time_text
 
@@ -33,14 +32,8 @@ def _mark(run: Run, impls: Sequence[tuple[Result, Result]]) -> None:
 
 
 def _clearly_faster(run: Run, winner: Result, loser: Result) -> bool:
-    noise, (short_us, long_us) = noise_of(run.environment, winner.method), (ranked_time(winner), ranked_time(loser))
-    assert short_us and long_us
-    if long_us - short_us <= max(noise.floor_us, short_us * BARELY_PCT / 100):
-        return False
-    a, b = intervals.process_times(winner), intervals.process_times(loser)
-    evidence = intervals.unpaired(a, b, noise) if a and b else None
-    drift = math.hypot(noise.drift_share, noise.drift_us / short_us)
-    return bool(evidence and evidence.change > intervals.half_width(evidence, drift))
+    in_order = (ranked_time(winner) or 0) < (ranked_time(loser) or 0)
+    return in_order and clearly_faster(winner, loser, noise_of(run.environment, winner.method), BARELY_PCT / 100)
 
 
 def _win_text(winner: Result, loser: Result) -> str:

@@ -22,6 +22,8 @@ from kbench.worker.protocol import MeasureRoofline, RooflineMeasured
 # The shortest times differ by 2% from one process to the next.
 _PROCESSES = 10
 _AT_ONCE = 5
+# Raised when more is measured, so that a cached roofline that lacks it is not used.
+_EDITION = 2
 
 
 def gpu_roofline(
@@ -59,7 +61,15 @@ def cached_roofline(environment: Environment, method: Method, *, shared: bool = 
 
 def _path(environment: Environment, method: Method, shared: bool) -> Path:
     # torch brings the library whose matrix product is timed.
-    key = (environment.uuid, environment.driver, environment.torch, environment.kbench, method.name, method.cache)
+    key = (
+        environment.uuid,
+        environment.driver,
+        environment.torch,
+        environment.kbench,
+        method.name,
+        method.cache,
+        _EDITION,
+    )
     return cache_folder("limits") / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}{'-shared' * shared}.json"
 
 

@@ -86,7 +86,7 @@ class StressChecks:
 
 def _words(case: Case) -> tuple[str, ...]:
     """The parameters that choose a kernel's code, such as its dtype, and not only its size."""
-    return tuple(value for value in case.values() if isinstance(value, str))
+    return tuple(value for value in case.values() if isinstance(value, str) and not value.startswith("["))
 
 
 def _largest_tests(job: Job) -> list[Case]:

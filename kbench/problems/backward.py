@@ -23,7 +23,7 @@ from kbench.numerics.precision import true_fp32
 from kbench.numerics.reference import outputs
 from kbench.numerics.soundness import sound_answer
 from kbench.problems.errors import problem_code
-from kbench.problems.interface import Data, Draw, ImplFunction, Parameters, Problem, Wrap
+from kbench.problems.interface import Data, Draw, ImplFunction, Parameters, Problem, Work, Wrap
 from kbench.problems.typical import TypicalErrors
 from kbench.records.failure import Rejected
 from kbench.records.labels import case_text
@@ -63,8 +63,8 @@ class BackwardProblem:
     def arguments(self, case: Case) -> dict[str, Any]:
         return self.forward.arguments(case)
 
-    def work(self, case: Case, mode: str) -> tuple[int | None, int | None]:
-        return self.forward.work(case, mode)
+    def work(self, case: Case, mode: str, inputs: Callable[[int], dict[str, Any]]) -> Work:
+        return self.forward.work(case, mode, inputs)
 
     def before_call(self, draw: Draw) -> None:
         self.forward.before_call(draw)

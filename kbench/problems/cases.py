@@ -5,8 +5,9 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from kbench.errors import UserError, unknown
 from kbench.records.schema import Case
@@ -37,17 +38,31 @@ DTYPES = {
 
 
 class Param(Struct, frozen=True):
-    """A parameter takes what its default is: whole numbers, floats or words. `max` may name an earlier parameter."""
+    """A parameter takes what its default is: whole numbers, floats, words or a list of numbers.
 
-    default: int | float | str | bool
+    `max` may name an earlier parameter. The limits of a list apply to each of its elements.
+    """
+
+    default: int | float | str | bool | tuple[int | float, ...]
     min: int | float = 1
     max: int | float | str | None = None
     fuzz_max: int | float | None = None
     choices: tuple[int | float | str, ...] = ()
+    multiple_of: Annotated[int, Meta(ge=1)] = 1
 
     @property
     def takes_words(self) -> bool:
         return isinstance(self.default, str)
+
+    @property
+    def takes_list(self) -> bool:
+        return isinstance(self.default, tuple)
+
+    @property
+    def is_whole(self) -> bool:
+        return all(
+            isinstance(each, int) for each in (self.default if isinstance(self.default, tuple) else [self.default])
+        )
 
 
 def parse_assignments(spec: str) -> dict[str, str]:
@@ -70,18 +85,46 @@ def make_case(params: Mapping[str, Param], given: Mapping[str, object]) -> Case:
             raise unknown("parameter", name, params)
     case: Case = {}
     for name, param in params.items():
-        written, whole = given.get(name, param.default), isinstance(param.default, int)
-        value = word(name, written) if param.takes_words else number(name, written, whole=whole)
-        if param.choices and value not in param.choices:
-            raise UserError(f"{name}={value} is none of its choices: {', '.join(map(str, param.choices))}")
-        largest = upper_bound(param, case)
-        if not (isinstance(value, str) or param.min <= value <= largest):
-            limit = f"{param.max} ({largest})" if isinstance(param.max, str) else largest
-            allowed = f"at least {param.min}" if param.max is None else f"from {param.min} to {limit}"
-            default = "" if name in given else " (its default)"
-            raise UserError(f"{name}={value}{default} is out of range: {name} must be {allowed}")
-        case[name] = value
+        written, default = given.get(name, param.default), "" if name in given else " (its default)"
+        values: Sequence[int | float | str]
+        if param.takes_list:
+            values = numbers(name, written, whole=param.is_whole)
+        else:
+            values = [word(name, written) if param.takes_words else number(name, written, whole=param.is_whole)]
+        for value in values:
+            if cause := _objection(name, param, value, case):
+                subject = f"{value} in {name}" if param.takes_list else f"{name}={value}"
+                raise UserError(f"{subject}{default} {cause}")
+        case[name] = list_text(values) if param.takes_list else values[0]
     return case
+
+
+def _objection(name: str, param: Param, value: int | float | str, earlier: Case) -> str | None:
+    if param.choices and value not in param.choices:
+        return f"is none of its choices: {', '.join(map(str, param.choices))}"
+    if isinstance(value, str):
+        return None
+    if not param.min <= value <= (largest := upper_bound(param, earlier)):
+        limit = f"{param.max} ({largest})" if isinstance(param.max, str) else largest
+        allowed = f"at least {param.min}" if param.max is None else f"from {param.min} to {limit}"
+        return f"is out of range: {name} must be {allowed}"
+    return f"is not a multiple of {param.multiple_of}" if param.is_whole and value % param.multiple_of else None
+
+
+def numbers(name: str, written: object, *, whole: bool) -> list[int | float]:
+    """From a list, or from text such as `[128, 2^9]` or `128,512`."""
+    if not isinstance(written, list | tuple):
+        text = str(written).strip()
+        inner = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
+        written = inner.strip().removesuffix(",").split(",") if inner.strip() else []
+    if not written:
+        raise UserError(f"{name} is a list, and needs at least one number. Write it like [128,512]")
+    return [number(name, each, whole=whole) for each in written]
+
+
+def list_text(values: Sequence[object]) -> str:
+    """A case holds a list as text, so that it can be a key, a CSV cell and an argument like any other value."""
+    return f"[{','.join(map(str, values))}]"
 
 
 def loose_case(listed: Sequence[Case], given: Mapping[str, object]) -> Case:

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +16,11 @@ from kbench.records.schema import Case, Config, Job
 from kbench.system.paths import is_file, shown
 from kbench.system.reading import read_bytes
 from kbench.system.revisions import copy_holding
+from kbench.text import encodable
 
 TUNED_SCHEMA = 1
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 class Choice(Struct, frozen=True, kw_only=True):
@@ -26,6 +30,8 @@ class Choice(Struct, frozen=True, kw_only=True):
     mode: str
     method: str
     config: Config
+    # Its place in CONFIGS. Two that hold other objects can read alike.
+    number: int
     impl_hash: str
     configs_hash: str
 
@@ -38,9 +44,7 @@ class TunedFile(Struct):
 class Saved(Struct, frozen=True):
     """What a worker is told of the choice for a case."""
 
-    case: Case
-    config: Config
-    configs_hash: str
+    choice: Choice
     same_source: bool
 
 
@@ -66,9 +70,9 @@ def listed_configs(listed: object, function: Callable[..., Any]) -> list[dict[st
 
 
 def storable(config: dict[str, Any]) -> Config:
-    """A function goes by its name, since its repr holds an address."""
+    """Without the addresses in a repr, which differ from one process to the next."""
     return {
-        key: value if _is_plain(value) else str(getattr(value, "__name__", None) or value)
+        key: value if _is_plain(value) else encodable(_ADDRESS.sub("", str(getattr(value, "__name__", value))))
         for key, value in config.items()
     }
 
@@ -78,14 +82,15 @@ def configs_hash(configs: Sequence[Config]) -> str:
 
 
 def chosen(configs: Sequence[Config], saved: Sequence[Saved], case: Case) -> Chosen:
-    choice = next((each for each in saved if each.case == case), None)
-    if choice is None:
+    found = next((each for each in saved if each.choice.case == case), None)
+    if found is None:
         return Chosen(0)
-    if not choice.same_source:
-        return Chosen(0, stale="its source")
-    if choice.configs_hash != configs_hash(configs) or choice.config not in configs:
+    choice, numbers = found.choice, [number for number, each in enumerate(configs) if each == found.choice.config]
+    if choice.configs_hash != configs_hash(configs) or not numbers:
         return Chosen(0, stale="its CONFIGS")
-    return Chosen(configs.index(choice.config), tuned=True)
+    if not found.same_source:
+        return Chosen(0, stale="its source")
+    return Chosen(choice.number if choice.number in numbers else numbers[0], tuned=True)
 
 
 def tuned_path(impl: Impl) -> Path:
@@ -115,7 +120,7 @@ def saved_for(choices: Sequence[Choice], job: Job, device: str | None) -> list[S
         return choice.impl_hash == job.impl_hash, choice.mode == job.mode, choice.method == job.method.name
 
     own = sorted((each for each in choices if (each.op, each.device) == (job.op, device)), key=fit, reverse=True)
-    return [Saved(each.case, each.config, each.configs_hash, each.impl_hash == job.impl_hash) for each in own]
+    return [Saved(each, each.impl_hash == job.impl_hash) for each in own]
 
 
 def _is_plain(value: object) -> bool:

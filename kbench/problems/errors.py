@@ -18,7 +18,7 @@ def problem_code(source: OpSource) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if is_machine_error(error):
+        if is_machine_error(error) or isinstance(error, KeyboardInterrupt):
             raise
         raise _fatal(source, located_error(source, error)) from None
 

@@ -5,7 +5,7 @@ import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy
 import torch
@@ -36,6 +36,13 @@ class Draw:
     exact: bool = False
     # Where the inputs go for the reference, if they are kept on the host for lack of memory.
     moves: Moves = field(default_factory=dict)
+
+
+class Work(NamedTuple):
+    size_bytes: int | None = None
+    flops: int | None = None
+    # It depends on the inputs' values, and these figures are a usual call's.
+    varies: bool = False
 
 
 class Parameters(Protocol):
@@ -78,7 +85,9 @@ class Problem(Protocol):
     def reference_call(self, draw: Draw) -> ReferenceCall | None: ...
     def result_dtypes(self, draw: Draw, exact: Outcome, own: list[Tensor]) -> list[torch.dtype]: ...
     def parameters(self) -> Parameters | None: ...
-    def work(self, case: Case, mode: str) -> tuple[int | None, int | None]: ...
+
+    def work(self, case: Case, mode: str, inputs: Callable[[int], dict[str, Any]]) -> Work:
+        """`inputs` gives a set of the inputs for each number."""
 
 
 def custom_kernel(module: types.ModuleType, path: Path) -> Callable[..., Any]:
@@ -91,6 +100,9 @@ def custom_kernel(module: types.ModuleType, path: Path) -> Callable[..., Any]:
 
 def seed_everything(seed: int) -> None:
     """For code that draws from the global generators."""
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
+    # Before CUDA has started, torch would keep the seed for later, in place of that of a caller in this process.
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
     random.seed(seed)
     numpy.random.seed(seed % 2**32)

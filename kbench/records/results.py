@@ -38,6 +38,10 @@ def has_warning(result: Result) -> bool:
     return has_finding(result, CORRECTNESS_WARNINGS)
 
 
+def is_right(result: Result) -> bool:
+    return result.status == "pass" and not has_finding(result, WRONG_ELSEWHERE)
+
+
 def run_exit_code(run: Run) -> int:
     if any(failed(result) or (run.settings.strict and has_warning(result)) for result in run.results):
         return 1

@@ -15,7 +15,7 @@ class Roofline(Struct, frozen=True):
     read_us: list[float]
     write_us: list[float]
     copy_us: list[float]
-    # Of a large matrix product, by fp32, tf32, fp16 and bf16. A type that the GPU lacks is absent.
+    # Of a large matrix product, by fp32, tf32, fp16, bf16 and fp8. A type that the GPU lacks is absent.
     tflops: dict[str, float]
 
     def __post_init__(self) -> None:

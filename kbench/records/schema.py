@@ -10,8 +10,15 @@ from kbench.records.roofline import Roofline, RooflineShare
 SCHEMA = 1
 
 WORKING_TREE = "the working tree"
+TUNE, BENCH = "tune", "bench"
 # A later release may store other kinds of run and other modes. Such a run opens, but is not compared.
-KINDS = ("run", "test", "profile", "compare", "nightly", "baseline")
+KINDS = ("run", "test", "profile", "compare", "nightly", "baseline", TUNE, BENCH)
+# Why a run of each of these kinds cannot be compared with another.
+NOT_COMPARED = {
+    "test": "a run of `kbench test` has no times to compare",
+    TUNE: "a run of `kbench tune` has a time for each configuration. Save the choice, and compare runs of `kbench run`",
+    BENCH: "bench() samples one process, which is too few to compare runs by. Use `kbench.run`",
+}
 FORWARD = "fwd"
 MODES = (FORWARD, "bwd", "fwd_bwd")
 REFERENCE_IMPLS = ("eager", "compile")

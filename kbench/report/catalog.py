@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kbench.problems.cases import Param
+from kbench.problems.cases import Param, list_text
 from kbench.problems.impls import Impl
 from kbench.problems.op import Op
 from kbench.records.encode import indented_json
@@ -58,4 +58,7 @@ def _range(param: Param) -> str:
     allowed = f"at least {param.min}" if param.max is None else f"{param.min} to {param.max}"
     if param.choices or param.takes_words:
         allowed = ", ".join(map(str, param.choices)) or "any dtype"
+    allowed += f", a multiple of {param.multiple_of}" * (param.multiple_of > 1)
+    if isinstance(param.default, tuple):
+        return f"a list, each {allowed}, default {list_text(param.default)}"
     return f"{allowed}, default {param.default}"

@@ -3,12 +3,13 @@
 from kbench.records.schema import Run
 from kbench.report.layout import markdown_block, markdown_table, markdown_text
 from kbench.report.notes import Note
-from kbench.report.tables import provenance, run_summary, tables
+from kbench.report.run_tables import run_tables
+from kbench.report.tables import provenance, run_summary
 
 
 def run_markdown(run: Run) -> str:
     lines = []
-    for table in tables(run):
+    for table in run_tables(run):
         rows = [[row.case, row.cells[0] + (" *" if row.fastest else ""), *row.cells[1:]] for row in table.rows]
         lines += [f"### {markdown_text(table.title)}", ""]
         lines += [*markdown_table([["case", *table.header], *rows], "lll" + "r" * (len(table.header) - 2)), ""]

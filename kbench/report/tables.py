@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kbench.records.labels import case_label, commit_text, run_label
-from kbench.records.results import WRONG_ELSEWHERE, failed, group_by, has_finding, has_warning
-from kbench.records.schema import FORWARD, Method, Result, Run
+from kbench.records.results import WRONG_ELSEWHERE, failed, group_by, has_finding, has_warning, is_right
+from kbench.records.schema import BARELY_PCT, BENCH, FORWARD, Method, Result, Run
 from kbench.report.notes import Note, notes
 from kbench.report.scores import problem_set_text, score_text
+from kbench.stats.ordering import clearly_faster
 from kbench.text import counted
-from kbench.timing.methods import method_name, method_text, ranked_time, statistic, variant_text, with_variant
+from kbench.timing.methods import method_name, method_text, noise_of, ranked_time, statistic, variant_text, with_variant
 from kbench.units import error_text, figure, percent_text, size_text, time_text
 
 _STATUS_ORDER = ("pass", "wrong", "invalid", "error", "crash", "timeout", "oom", "skipped")
@@ -95,6 +96,15 @@ def fastest(results: Sequence[Result]) -> Result | None:
     return min(rivals, key=lambda result: ranked_time(result) or 0, default=None)
 
 
+def _clear_winner(run: Run, results: Sequence[Result]) -> Result | None:
+    """In one process, which may favour any of them by a little."""
+    best = fastest(results)
+    second = fastest([each for each in results if each is not best])
+    if not (best and second):
+        return None
+    return best if clearly_faster(best, second, noise_of(run.environment, best.method), BARELY_PCT / 100) else None
+
+
 def speedups(results: Sequence[Result], baseline: str) -> list[float | None]:
     """Of one case, by one method."""
     base_us = next((ranked_time(each) for each in results if each.impl == baseline), None)
@@ -169,12 +179,15 @@ def _table(run: Run, op: str, results: list[Result]) -> Table:
     header += ["roofline", "max err", "memory"] if timed else ["max err", "of tolerance", "calls"]
     rows = []
     for label, group in _by_case(run, results).items():
-        best = fastest(group)
+        best = fastest(group) if run.kind != BENCH else _clear_winner(run, group)
         for each, times in zip(group, speedups(group, baseline), strict=True):
             rows.append(TableRow(label, each is best, _cells(each, times, timed=timed)))
     header, rows = _without_empty_columns(header, rows)
+    rivals = sum(bool(each.time_us) and is_right(each) for each in results)
     legend = [
         ("* fastest", any(row.fastest for row in rows)),
+        ("the fastest are too close to tell apart in one process", rivals > 1 and not any(row.fastest for row in rows)),
+        ("nothing was checked, for lack of a reference", run.kind == BENCH and run.settings.stress == "off"),
         (f"speedup over {baseline}", "speedup" in header),
         ("TFLOP/s counts the op's nominal work", "TFLOP/s" in header),
         ("one in brackets does less arithmetic than that", any(r.limit and r.limit.less_arithmetic for r in results)),

@@ -3,10 +3,12 @@
 from kbench.records.schema import Run
 from kbench.report.layout import aligned, fitted, paragraph
 from kbench.report.notes import Note
-from kbench.report.tables import Table, run_summary, tables
+from kbench.report.run_tables import run_tables
+from kbench.report.tables import Table, run_summary
 from kbench.text import printable
 
 BOLD, RED, GREEN, DIM = "1", "31", "32", "2"
+_STYLES = {"pass": None, "confirmed": None, "raced": None, "skipped": DIM}
 
 
 def styled(line: str, style: str | None, colour: bool) -> str:
@@ -15,7 +17,7 @@ def styled(line: str, style: str | None, colour: bool) -> str:
 
 def run_text(run: Run, width: int = 80, *, colour: bool = False) -> str:
     lines = []
-    for table in tables(run):
+    for table in run_tables(run):
         lines += [*(styled(line, BOLD, colour) for line in paragraph(table.title, width)), ""]
         lines += [*_grid(table, width, colour), ""]
         if table.legend:
@@ -52,6 +54,6 @@ def _grid(table: Table, width: int, colour: bool) -> list[str]:
         if grouped and row.case and row.case != case:
             lines.append(styled(printable(row.case), BOLD, colour))
         case = row.case
-        style = {"pass": GREEN if row.fastest else None, "skipped": DIM}.get(row.cells[1], RED)
+        style = GREEN if row.fastest else _STYLES.get(row.cells[1], RED)
         lines.append(styled(line, style, colour))
     return lines

@@ -1,5 +1,6 @@
 """Turn a command's targets, `--impl` and `--case` into ops, impls and cases."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,10 +28,10 @@ class Query:
 
 
 def select(query: Query) -> list[Selection]:
-    specs = swept_specs(query.cases, query.sweeps) if query.sweeps else query.cases
+    chosen = [selection for target in query.targets for selection in selections_for(target)]
+    specs = swept_specs(query.cases, query.sweeps, _multiples(chosen)) if query.sweeps else query.cases
     if len(specs) > MAX_CASES:
         raise UserError(f"{len(specs):,} cases were given, and the limit is {MAX_CASES:,}")
-    chosen = [selection for target in query.targets for selection in selections_for(target)]
     _require_own_names(chosen)
     if query.impls:
         chosen = (_with_solutions if any(each.in_set for each in chosen) else _with_impls)(chosen, query.impls)
@@ -59,6 +60,13 @@ def named_apart(chosen: list[Selection]) -> list[Selection]:
     return [
         each if each.in_set else replace(each, impls=[renamed(each.op, one) for one in each.impls]) for each in chosen
     ]
+
+
+def _multiples(chosen: Sequence[Selection]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for name, param in (item for each in chosen for item in each.op.params.items()):
+        found[name] = math.lcm(found.get(name, 1), param.multiple_of)
+    return found
 
 
 def _require_own_names(chosen: Sequence[Selection]) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 
 from kbench.errors import UserError
@@ -11,15 +11,16 @@ from kbench.problems.cases import MAX_CASES, number, parse_assignments
 
 _SWEEP = re.compile(r"\s*([^\W\d]\w*)\s*=(.*)", re.DOTALL)
 _RANGE = re.compile(r"([^:]+?)\.\.([^:]+)(?::(.*))?", re.DOTALL)
+_LIST = re.compile(r"\[[^\]]*\]")
 _FORMS = "size=2^16..2^26, size=2^16..2^26:x4, size=1000..5000:+500 or size=1000,4096,2^20"
 
 
-def swept_specs(cases: Sequence[str], sweeps: Sequence[str]) -> list[str]:
-    """Every combination of the swept values, laid over each of `cases`."""
+def swept_specs(cases: Sequence[str], sweeps: Sequence[str], multiples: Mapping[str, int] | None = None) -> list[str]:
+    """Every combination of the swept values, laid over each of `cases`. A range keeps to a parameter's multiples."""
     axes: dict[str, list[str]] = {}
     for written in sweeps:
         try:
-            name, values = _axis(written)
+            name, values = _axis(written, multiples or {})
         except UserError as error:
             raise UserError(f"--sweep '{written}': {error}") from None
         if name in axes:
@@ -41,7 +42,7 @@ def _base(spec: str) -> dict[str, str]:
         raise UserError(f"--case '{spec}': {problem}") from None
 
 
-def _axis(written: str) -> tuple[str, list[str]]:
+def _axis(written: str, multiples: Mapping[str, int]) -> tuple[str, list[str]]:
     match = _SWEEP.fullmatch(written)
     if not match:
         raise UserError(f"write it like {_FORMS}")
@@ -50,11 +51,12 @@ def _axis(written: str) -> tuple[str, list[str]]:
     if "=" in match[2]:
         raise UserError("give each parameter a --sweep of its own, and those that stay fixed in --case")
     # Nobody writes 24 as 024. Whether 16,384 is one value or two cannot be told, and it is taken as two.
-    if grouped := re.search(r"(?<!\d)(?<!\d\.)\d{1,3}(,\d{3})*,0\d\d(,\d{3})*(?!\d)", match[2]):
+    if grouped := re.search(r"(?<!\d)(?<!\d\.)\d{1,3}(,\d{3})*,0\d\d(,\d{3})*(?!\d)", _LIST.sub("", match[2])):
         raise UserError(f"a comma separates values, so write {grouped[0]} as {grouped[0].replace(',', '')}")
-    for item in map(str.strip, match[2].split(",")):
+    for item in map(str.strip, re.split(r",(?![^\[]*\])", match[2])):
         if "..." not in item and (span := _RANGE.fullmatch(item)):
-            values += itertools.islice(_range(name, span[1], span[2], span[3]), MAX_CASES + 1)
+            points = list(itertools.islice(_range(name, span[1], span[2], span[3]), MAX_CASES + 1))
+            values += _rounded(points, multiples.get(name, 1))
         elif not item or ".." in item or ":" in item:
             problem = f"'{item}' is neither a value nor a range" if item else "a value is missing"
             raise UserError(f"{problem}. Write it like {_FORMS}")
@@ -85,6 +87,16 @@ def _range(name: str, start: str, end: str, stride: str | None) -> Iterator[str]
         yield _text(Decimal(round(value)) if whole else value)
         value = value + amount if adds else value * amount
     yield _text(last)
+
+
+def _rounded(points: list[str], unit: int) -> list[str]:
+    if unit == 1:
+        return points
+    counts = [Decimal(each) / unit for each in points]
+    low, high = math.ceil(counts[0]), math.floor(counts[-1])
+    if low > high:
+        raise UserError(f"no multiple of {unit} lies in that range")
+    return [str(unit * min(max(round(count), low), high)) for count in counts]
 
 
 def _number(name: str, written: str) -> Decimal:

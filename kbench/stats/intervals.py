@@ -96,6 +96,11 @@ def half_width(row: Evidence, drift: float, chance: float = MISSES) -> float:
     return math.hypot(_quantile(row.df, tail) * math.sqrt(variance * row.weight), _quantile(_DRIFT_DF, tail) * drift)
 
 
+def expected_half_width(a: ProcessTimes, b: ProcessTimes, noise: Noise, drift: float) -> float:
+    """For results of one process each."""
+    return _quantile(_DRIFT_DF, MISSES / 2) * math.sqrt(_expected(a, noise) + _expected(b, noise) + drift**2)
+
+
 def clear_rows(table: Sequence[tuple[Evidence, float]], rows: int) -> set[int]:
     """Which of these rows, each with its drift, have clearly changed.
 

@@ -68,7 +68,6 @@ class FinishedCall:
 class CaseRunner:
     def __init__(self, impl: LoadedImpl, case: Case) -> None:
         self.impl, self.case, self.device = impl, case, impl.device
-        self.work_bytes, self.work_flops = impl.problem.work(case, impl.mode)
         self.calls = 0
         self.findings = {low_memory.LOW_MEMORY.code: low_memory.LOW_MEMORY} if self.device.low_memory else {}
         self.impl_raised = False
@@ -83,6 +82,9 @@ class CaseRunner:
         self._may_change = {*impl.problem.source.in_place, *({*self.caller.scratch} - {*self.constants.names})}
         # Exact inputs are exact only together, and a constant input may not be replaced.
         self.has_exact_inputs = impl.problem.has_exact_inputs and not self.constants.names
+        self.work_bytes, self.work_flops, self.work_varies = impl.problem.work(
+            case, impl.mode, lambda number: self.inputs(self.changed_draw(f"work {number}", lambda _: {}).data)
+        )
         free, needed = self.device.free_bytes(), _HOST_FOOTPRINT * (self.work_bytes or 0)
         self.free_bytes = free
         # A GPU refuses an allocation that is too large, where Linux grants it and kills the worker later.
@@ -105,10 +107,11 @@ class CaseRunner:
             if not supported:
                 raise Rejected("skipped", "its supports_case() declines this case")
 
-    def warm_up_harness(self) -> None:
+    def warm_up_harness(self) -> int:
+        """Gives the size of a call's inputs."""
         draw = self.draw()
-        if nested.size_bytes(draw.data) > _WARM_UP_BYTES:
-            return
+        if (size := nested.size_bytes(draw.data)) > _WARM_UP_BYTES:
+            return size
         data, answer = self.copy_for_impl(draw), self.answer(draw)
         self.device.flush()
         with self.device.harness_memory():
@@ -117,6 +120,7 @@ class CaseRunner:
                 if snapshot := take_snapshot(ideal, self.device):
                     snapshot.still_holds()
                 answer.judge(ideal, explain=False)
+        return size
 
     def warm_up(self) -> FinishedCall:
         """The first calls compile, tune and grow the allocator's pool. Gives the last of them."""

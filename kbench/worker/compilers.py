@@ -9,6 +9,8 @@ from kbench.records.labels import case_text
 from kbench.records.schema import Case, Finding
 from kbench.text import counted, first_line
 
+COMPILE_CODES = ("recompile-limit", "not-compiled", "graph-break")
+
 _LOGS = "TORCH_LOGS=graph_breaks shows where."
 _RECOMPILE_LIMIT = Finding(
     "recompile-limit",

@@ -28,10 +28,15 @@ _FOOTER = re.compile(
 
 
 def classify(error: BaseException) -> Failure:
-    text = "".join(traceback.format_exception(error))
+    """In a worker, whose log gets the whole traceback."""
+    if not lacks_gpu(error):
+        os.write(2, encodable("".join(traceback.format_exception(error))).encode())
+    return failure_of(error)
+
+
+def failure_of(error: BaseException) -> Failure:
     if lacks_gpu(error):
         return Failure("skipped", "needs a GPU")
-    os.write(2, encodable(text).encode())
     if isinstance(error, SystemExit):
         return Failure("error", _message(f"exited with code {error.code!r}", error))
     first = _headline(error)

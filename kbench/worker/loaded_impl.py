@@ -24,7 +24,7 @@ from kbench.worker.builds import isolate_builds
 from kbench.worker.compilers import has_compiled
 from kbench.worker.configured import Configured
 from kbench.worker.entry_point import import_home, named_function, spread
-from kbench.worker.guard.guard import Guard
+from kbench.worker.guard.guard import Guard, SettingsGuard
 from kbench.worker.modes.table import MODE_BY_NAME
 from kbench.worker.protocol import Load, Loaded, Prepare
 from kbench.worker.revision.files import FileRecorder, follow_revision
@@ -38,7 +38,7 @@ class LoadedImpl:
     supports: Callable[[dict[str, Any]], Any] | None
     folder: Path
     device: Device
-    guard: Guard
+    guard: Guard | SettingsGuard
     watchdog: Watchdog
     method: Method
     seed: int

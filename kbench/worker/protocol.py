@@ -153,11 +153,11 @@ class Checked(Struct, tag=True):
     peak_memory_bytes: int | None
     work_bytes: int | None
     work_flops: int | None
-    imports_hash: str
     output_bytes: int
     # The type of the largest floating-point input, as the roofline names it.
     arithmetic: str | None
     files: FilesInUse
+    imports_hash: str | None = None
 
 
 class Stressed(Struct, tag=True):
@@ -189,6 +189,8 @@ class RooflineMeasured(Struct, tag=True):
 
 class Done(Struct, tag=True):
     findings: list[Finding] = []
+    # After a warm-up, of one call's inputs and output buffers.
+    input_bytes: int = 0
 
 
 class Unusable(Struct, tag=True):

@@ -30,7 +30,14 @@ _LAUNCH_SAMPLES = 15
 # Few enough to end before the power cap lowers the clock.
 _PRODUCT_SAMPLES = 5
 _BLOCK_US = 120.0
-_TYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+# Each with the first architecture that has units for it. Older GPUs run it on their ordinary ones, if at all.
+_TYPES = {
+    "fp32": (torch.float32, (0, 0)),
+    "tf32": (torch.float32, (8, 0)),
+    "fp16": (torch.float16, (0, 0)),
+    "bf16": (torch.bfloat16, (8, 0)),
+    "fp8": (torch.float8_e4m3fn, (8, 9)),
+}
 
 Work = Callable[[], Any]
 
@@ -53,8 +60,9 @@ class RooflineKernels:
     def measure(self, *, products: bool) -> Roofline:
         (launch_us,) = self._times([[partial(self._nothing.launch, 1, 32)]] * _LAUNCH_SAMPLES)
         read, write, copy = self._bandwidths()
-        # Older GPUs run these two on their ordinary units, if at all.
-        types = [name for name in _TYPES if self._gpu.major >= 8 or name in ("fp32", "fp16")] if products else []
+        types = [
+            name for name, (_, since) in _TYPES.items() if products and (self._gpu.major, self._gpu.minor) >= since
+        ]
         rates = {name: self._product(name) for name in types}
         self._device.release_memory()
         return Roofline(now(), self._gpu.multi_processor_count, launch_us, self._sizes, read, write, copy, rates)
@@ -84,8 +92,8 @@ class RooflineKernels:
         rates = []
         # The first shape gives every SM the same number of tiles.
         for rows, columns, depth in ((4096, 32 * self._gpu.multi_processor_count, 8192), (8192, 8192, 8192)):
-            a, b = (torch.randn(n, depth, dtype=_TYPES[name], device=self._device.target) for n in (rows, columns))
-            (time_us,) = self._times([[partial(torch.mm, a, b.T)]] * _PRODUCT_SAMPLES)
+            a, b = (torch.randn(n, depth, device=self._device.target).to(_TYPES[name][0]) for n in (rows, columns))
+            (time_us,) = self._times([[_multiplication(a, b.T)]] * _PRODUCT_SAMPLES)
             rates.append(2 * rows * columns * depth / time_us / 1e6)
         return round(max(rates), 2)
 
@@ -101,3 +109,10 @@ class RooflineKernels:
         if self._sampler.waits_for_gpu:
             raise RuntimeError("launches wait for the GPU. Is CUDA_LAUNCH_BLOCKING set?")
         return time_us
+
+
+def _multiplication(a: torch.Tensor, b: torch.Tensor) -> Work:
+    if a.element_size() > 1:
+        return partial(torch.mm, a, b)
+    scale = torch.ones((), device=a.device)
+    return partial(torch._scaled_mm, a, b, scale, scale, out_dtype=torch.bfloat16, use_fast_accum=True)

@@ -7,6 +7,7 @@ from kbench.devices.choose import describe_device
 from kbench.devices.errors import is_out_of_memory
 from kbench.errors import UserError
 from kbench.problems.formats import load_problem
+from kbench.problems.importer import imports_hash
 from kbench.records.failure import Rejected
 from kbench.records.schema import Case
 from kbench.text import encodable
@@ -111,11 +112,14 @@ class Session:
         runner = self._runner = self._runner or CaseRunner(self._impl, request.case)
         match request:
             case protocol.WarmUp():
-                runner.warm_up_harness()
+                input_bytes = runner.warm_up_harness()
                 if request.with_impl:
                     runner.accept(runner.plain_call(runner.draw()))
+                return protocol.Done(input_bytes=input_bytes)
             case protocol.Check():
-                return check_case(runner, request.seeds)
+                checked = check_case(runner, request.seeds)
+                checked.imports_hash = imports_hash(self._impl.folder)
+                return checked
             case protocol.Audit():
                 return protocol.Done(audit(self._impl, request.case))
             case protocol.Stress():

@@ -159,7 +159,7 @@ def _unchecked_calls(runner: CaseRunner, at_once: int) -> Callable[[int], None]:
 def _moved_bytes(runner: CaseRunner, call: FinishedCall) -> int:
     """The bytes that must cross the memory bus within the call."""
     method = runner.impl.method
-    if method.cache == "warm" or runner.work_bytes is None or runner.mode.has_untimed_part:
+    if method.cache == "warm" or runner.work_bytes is None or runner.work_varies or runner.mode.has_untimed_part:
         return 0
     constant = nested.size_bytes(runner.constants.values)
     # The last writes can still be in the cache when the call ends, and a backward pass finds there what was just read.

@@ -15,7 +15,7 @@ def later(what):
     for each in (*run["results"], *run["jobs"]):
         each["method"] |= {"method": {"name": "cupti"}, "cache": {"cache": "tepid"}}.get(what, {})
         each |= {"mode": "jvp"} if what == "mode" else {}
-    return run | ({"kind": "tune"} if what == "kind" else {})
+    return run | ({"kind": "rehearsal"} if what == "kind" else {})
 
 
 def save(folder, **runs):
@@ -24,7 +24,9 @@ def save(folder, **runs):
         (folder / f"results/{name}.json").write_text(json.dumps(run | {"id": name}))
 
 
-@pytest.mark.parametrize(("what", "word"), [("method", "cupti"), ("cache", "tepid"), ("mode", "jvp"), ("kind", "tune")])
+@pytest.mark.parametrize(
+    ("what", "word"), [("method", "cupti"), ("cache", "tepid"), ("mode", "jvp"), ("kind", "rehearsal")]
+)
 def test_it_opens_and_its_rows_are_incomparable(tmp_path, what, word):
     save(tmp_path, now=later(None), later=later(what))
     for form in ("table", "markdown", "csv"):

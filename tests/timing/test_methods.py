@@ -17,7 +17,7 @@ from kbench.records.schema import Settings
 from kbench.selection.select import Query
 from kbench.timing import methods
 from kbench.timing.interface import TimingMethod
-from kbench.workflows import measure
+from kbench.workflows.callables import measure
 from kbench.workflows.run import run_on_device
 
 ROOFLINE = store.load(ROOT / "tests/data/profile-v1.json").limits
@@ -36,7 +36,9 @@ def fake_gpu(tmp_path, monkeypatch, script):
     monkeypatch.setenv("KBENCH_LOCK_DIR", str(tmp_path))
     # Its kernels need a real GPU.
     monkeypatch.setattr(context, "gpu_roofline", lambda *_: ROOFLINE)
-    monkeypatch.setattr(measure, "_open_device", lambda _: contextlib.nullcontext(FakeDevice(script, has_streams=True)))
+    monkeypatch.setattr(
+        measure, "callers_device", lambda *_, **__: contextlib.nullcontext(FakeDevice(script, has_streams=True))
+    )
 
 
 def run(tmp_path, body="return x + x", top="", method="held", cache="cold"):

@@ -16,7 +16,7 @@ from kbench.records.schema import Process, Result
 from kbench.timing import warm_up
 from kbench.timing.sampler import Samples
 from kbench.timing.summary import add_samples
-from kbench.workflows import measure
+from kbench.workflows.callables import measure
 
 # Read before a test's fake device turns it off.
 CALLS = warm_up.MAX_CALLS
@@ -27,7 +27,9 @@ def clock(tmp_path, monkeypatch, script):
     """The warm-up's own, which stands still unless a test moves it."""
     clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
     own_op(tmp_path, cases="benchmark = [{ size = 8 }]")
-    monkeypatch.setattr(measure, "_open_device", lambda _: contextlib.nullcontext(FakeDevice(script, has_streams=True)))
+    monkeypatch.setattr(
+        measure, "callers_device", lambda *_, **__: contextlib.nullcontext(FakeDevice(script, has_streams=True))
+    )
     # A patch of its own, which ends before the fake device's does.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(warm_up, "MAX_CALLS", CALLS)

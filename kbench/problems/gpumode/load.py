@@ -6,7 +6,7 @@ import json
 import os
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from kbench.numerics.outcome import CheckResult, Fill, Outcome
 from kbench.numerics.soundness import own_dtypes, sound_answer
 from kbench.problems.errors import located_error, problem_code, problem_error
 from kbench.problems.importer import import_file, provide_modules
-from kbench.problems.interface import Data, Draw, ImplFunction, Problem, Wrap, custom_kernel, seed_everything
+from kbench.problems.interface import Data, Draw, ImplFunction, Problem, Work, Wrap, custom_kernel, seed_everything
 from kbench.problems.nearer import closer_than_reference
 from kbench.problems.op import OpSource
 from kbench.records.failure import Rejected
@@ -98,8 +98,8 @@ class GpuModeProblem:
     def parameters(self) -> None:
         return None
 
-    def work(self, case: Case, mode: str) -> tuple[int | None, int | None]:
-        return None, None
+    def work(self, case: Case, mode: str, inputs: Callable[[int], dict[str, Any]]) -> Work:
+        return Work()
 
 
 @dataclass(frozen=True)

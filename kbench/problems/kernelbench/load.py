@@ -24,7 +24,7 @@ from kbench.numerics.scale import sample
 from kbench.numerics.soundness import own_dtypes
 from kbench.problems.errors import problem_code, problem_error
 from kbench.problems.importer import import_file
-from kbench.problems.interface import Data, Draw, ImplFunction, Parameters, Problem, Wrap, seed_everything
+from kbench.problems.interface import Data, Draw, ImplFunction, Parameters, Problem, Work, Wrap, seed_everything
 from kbench.problems.kernelbench import parameters
 from kbench.problems.kernelbench.answer import ModelAnswer, allclose_to
 from kbench.problems.op import OpSource
@@ -144,8 +144,8 @@ class KernelBenchProblem:
         other._given, other._training = self._given | values, training
         return other
 
-    def work(self, case: Case, mode: str) -> tuple[int | None, int | None]:
-        return None, None
+    def work(self, case: Case, mode: str, inputs: Callable[[int], dict[str, Any]]) -> Work:
+        return Work()
 
     def _construct(self, kind: Callable[..., Any], device: torch.device) -> Any:
         """Weights match through the seed alone, so they are drawn on the CPU, as KernelBench draws them."""

@@ -77,6 +77,7 @@ def native_op(name: str, path: Path) -> Op:
         lists_cases=bool(benchmark),
         test=test,
         cpu=cpu,
+        options=tuple(f"list {name}" for name, param in params.items() if param.takes_list),
     )
 
 

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
-import inspect
+import json
 import os
 import types
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,22 +25,33 @@ from kbench.numerics.reference import Reference
 from kbench.problems.cases import DTYPES, is_dtype_name
 from kbench.problems.errors import located_error, problem_code, problem_error
 from kbench.problems.importer import import_file
-from kbench.problems.interface import Data, Draw, ImplFunction, Problem, Wrap, custom_kernel, seed_everything
+from kbench.problems.interface import (
+    Data,
+    Draw,
+    ImplFunction,
+    Parameters,
+    Problem,
+    Work,
+    Wrap,
+    custom_kernel,
+    seed_everything,
+)
 from kbench.problems.native import gpumode_imports
+from kbench.problems.native.work import declared_work, takes
 from kbench.problems.op import OpSource
 from kbench.problems.typical import TypicalErrors
 from kbench.records.labels import case_text
-from kbench.records.schema import FORWARD, Case
+from kbench.records.schema import Case
 
 
 def load(source: OpSource) -> Problem:
-    return NativeProblem(source)
+    with problem_code(source):
+        module = import_file(Path(os.fsdecode(source.path)), f"kbench_op_{source.name.encode().hex()}")
+    return NativeProblem(source, module)
 
 
 class NativeProblem:
-    def __init__(self, source: OpSource) -> None:
-        with problem_code(source):
-            module = import_file(Path(os.fsdecode(source.path)), f"kbench_op_{source.name.encode().hex()}")
+    def __init__(self, source: OpSource, module: types.ModuleType) -> None:
         for function in ("generate", "reference"):
             if not callable(getattr(module, function, None)):
                 raise problem_error(source, f"an op must define {function}()")
@@ -87,11 +99,14 @@ class NativeProblem:
         return data[: len(self.source.inputs)]
 
     def arguments(self, case: Case) -> dict[str, Any]:
-        return {name: _argument(name, written) for name, written in case.items()}
+        return {
+            name: json.loads(str(written)) if f"list {name}" in self.source.options else _argument(name, written)
+            for name, written in case.items()
+        }
 
     def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data:
         function, names = "generate_exact" if exact else "generate", self.source.inputs
-        if _takes(getattr(self._module, function), "rng"):
+        if takes(getattr(self._module, function), "rng"):
             data = self._call(function, **self.arguments(case), rng=rng)
         else:
             seed_everything(rng.initial_seed())
@@ -128,25 +143,13 @@ class NativeProblem:
     def reference_call(self, draw: Draw) -> ReferenceCall:
         return ReferenceCall(draw.data[: len(self.source.inputs)], self._in_true_fp32, draw.moves)
 
-    def parameters(self) -> None:
+    def parameters(self) -> Parameters | None:
         return None
 
-    def work(self, case: Case, mode: str) -> tuple[int | None, int | None]:
+    def work(self, case: Case, mode: str, inputs: Callable[[int], dict[str, Any]]) -> Work:
         if not hasattr(self._module, "work"):
-            return None, None
-        with problem_code(self.source):
-            work = self._module.work
-            given = {name: value for name, value in self.arguments(case).items() if _takes(work, name)}
-            # An op may have a parameter of that name.
-            if "mode" in inspect.signature(work).parameters and "mode" not in case:
-                given["mode"] = mode
-            elif mode != FORWARD:
-                return None, None
-            counts = work(**given)
-        valid = isinstance(counts, dict) and all(isinstance(count, int | float) for count in counts.values())
-        if not valid or not set(counts) <= {"bytes", "flops"}:
-            raise problem_error(self.source, 'work must return {"bytes": ..., "flops": ...}, or one of the two')
-        return int(counts.get("bytes", 0)) or None, int(counts.get("flops", 0)) or None
+            return Work()
+        return declared_work(self.source, self._module.work, self.arguments(case), mode, inputs)
 
     def _derived_answer(self, draw: Draw) -> Answer:
         call = self.reference_call(draw)
@@ -253,13 +256,6 @@ def _argument(name: str, written: int | float | str) -> Any:
     if is_dtype_name(name) and isinstance(written, str):
         return getattr(torch, DTYPES[written])
     return {"true": True, "false": False}.get(written, written) if isinstance(written, str) else written
-
-
-@functools.cache
-def _takes(function: Any, name: str) -> bool:
-    return any(
-        each.name == name or each.kind == each.VAR_KEYWORD for each in inspect.signature(function).parameters.values()
-    )
 
 
 def _results(outcome: Outcome, like: Outcome | None = None) -> Any:

@@ -5,7 +5,6 @@ import time
 import torch
 
 from kbench.numerics import nested
-from kbench.problems.importer import imports_hash
 from kbench.records.failure import Rejected
 from kbench.records.schema import Finding
 from kbench.worker.case_runner import CaseRunner, FinishedCall
@@ -20,6 +19,7 @@ _MAX_LATE_BLOCK_US = 100_000.0
 # Enough new tensors for the allocator to reuse an address, and for Python to reuse an id.
 _REUSE_CALLS = 12
 _ARITHMETIC = {torch.float64: "fp64", torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+_ARITHMETIC |= {torch.float8_e4m3fn: "fp8", torch.float8_e5m2: "fp8"}
 
 
 def check_case(runner: CaseRunner, seeds: int) -> Checked:
@@ -38,7 +38,7 @@ def check_case(runner: CaseRunner, seeds: int) -> Checked:
         _on_late_inputs(runner, host_us)
     _on_rewritten_inputs(runner)
     findings = runner.all_findings()
-    work = (runner.work_bytes, runner.work_flops, imports_hash(runner.impl.folder), output_bytes, arithmetic)
+    work = (runner.work_bytes, runner.work_flops, output_bytes, arithmetic)
     return Checked(runner.take_accuracy(), findings, first_call_s, peak, *work, runner.impl.files.take())
 
 

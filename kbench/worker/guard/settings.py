@@ -1,6 +1,7 @@
 """torch's global settings and mode stacks, which an impl may change for its own calls."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -78,3 +79,21 @@ def switch_settings(current: list[Any], wanted: list[Any]) -> None:
     for (_, write), have, want in zip(_SWITCHES, current, wanted, strict=True):
         if have != want:
             write(want)
+
+
+class ImplSettings:
+    """Keeps what an impl sets for its own calls, and away from the harness."""
+
+    def __init__(self) -> None:
+        self._impls = read_settings()
+
+    @contextlib.contextmanager
+    def in_force(self) -> Iterator[None]:
+        # Read each time, because a foreign problem's checker may change them too.
+        harness = read_settings()
+        switch_settings(harness, self._impls)
+        try:
+            yield
+        finally:
+            self._impls = read_settings()
+            switch_settings(self._impls, harness)

@@ -111,7 +111,8 @@ def _revision_pairs(sides: tuple[str, str], ops: Sequence[str], impls: Sequence[
             pairs.append((each.target, impl.name, *_both(sides, impl)))
     if not pairs:
         raise UserError(
-            f"no impls in {in_root('impls')}/ at {sides[0]} or {sides[1]}. Name one: kbench compare {sides[0]} IMPL --op OP"
+            f"no impls in {in_root('impls')}/ at {sides[0]} or {sides[1]}. "
+            f"Name one: kbench compare {sides[0]} IMPL --op OP"
         )
     changed = [pair for pair in pairs if not (pair[2] and pair[3] and impl_hash(pair[2]) == impl_hash(pair[3]))]
     if impls or not changed or changed == pairs or _other_code_changed(sides, changed):

@@ -12,7 +12,7 @@ from kbench.records.comparison import Comparison
 from kbench.records.labels import out_flag
 from kbench.records.lookup import newest_first, open_run, require_no_newer_damaged
 from kbench.records.results import narrowed
-from kbench.records.schema import TIMED_KINDS, Run
+from kbench.records.schema import NOT_COMPARED, TIMED_KINDS, Run
 from kbench.selection.stored_rows import RowFilter
 from kbench.text import Notice
 from kbench.workflows.compare.differences import obstacles
@@ -67,14 +67,14 @@ def compare_runs(a: Run, b: Run, criteria: Criteria, out: Path) -> Comparison:
 
 
 def timed_run(name: str, out: Path, warn: Notice) -> Run:
-    """Here `latest` passes over `kbench test` runs, which have no times."""
+    """Here `latest` passes over the kinds of run that are not compared."""
     if name == "latest":
         for _, run in newest_first(out, warn):
-            if run.kind != "test":
+            if run.kind not in NOT_COMPARED:
                 return run
     path, run = open_run(name, out, lambda _: None)
-    if run.kind == "test":
-        raise UserError(f"{path}: a run of `kbench test` has no times to compare")
+    if run.kind in NOT_COMPARED:
+        raise UserError(f"{path}: {NOT_COMPARED[run.kind]}")
     return run
 
 
