@@ -103,7 +103,9 @@ class InProcessWorker:
         with mock.patch.multiple(sys, **self._imports, path_importer_cache={}), torch.set_grad_enabled(self._grad):
             yield
             self._grad = torch.is_grad_enabled()
-        self._modules = {name: sys.modules.pop(name) for name in set(sys.modules) - before if _is_users(name)}
+        # First, since a namespace package looks its parent up.
+        own = list(filter(_is_users, set(sys.modules) - before))
+        self._modules = {name: sys.modules.pop(name) for name in own}
 
 
 class ForkedFromHere:

@@ -137,6 +137,13 @@ def test_a_module_s_parameters_get_gradients_and_stress(device, rows):
     assert norm.weight.grad is None and bool((norm.weight == 1).all())
 
 
+def test_modules_with_weights_of_their_own_get_a_hint():
+    pair, hint = (nn.Linear(8, 8), nn.Linear(8, 8)), "Its weight, bias and the reference's differ"
+    with pytest.raises(AssertionError, match=hint):
+        kbench.check(*pair, small)
+    assert hint in kbench.bench({"mine": pair[0]}, small, reference=pair[1]).results[0].message
+
+
 def test_a_module_that_keeps_a_copy_of_its_weight_is_not_failed_for_that(device, rows):
     assert kbench.check(KeepsTransposed(65, device=device), nn.LayerNorm(65, device=device), rows) is None
 
@@ -243,6 +250,8 @@ def test_bench_on_a_gpu_gives_its_memory_back(method):
         return kbench.bench(fns, lambda: torch.randn(2048, 2048, device="cuda"), reference=softmax, method=method)
 
     run()
-    before = torch.cuda.memory_allocated()
-    assert [(each.status, bool(each.time_us)) for each in run().results] == [("pass", True)] * 2 + [("wrong", False)]
+    callers = torch.empty(1 << 28, device="cuda")
+    before, results = torch.cuda.memory_allocated(), run().results
+    assert [(each.status, bool(each.time_us)) for each in results] == [("pass", True)] * 2 + [("wrong", False)]
+    assert results[1].peak_memory_bytes == 4 * 2048 * 2048 < callers.nbytes
     assert torch.cuda.memory_allocated() == before

@@ -1,5 +1,6 @@
 """`kbench run --watch`. One process lives through all the saves, since starting one takes seconds."""
 
+import contextlib
 import os
 import py_compile
 import re
@@ -16,14 +17,20 @@ SAVED, WAITING = r"Saved \S+ after", "Waiting for the next save"
 
 @pytest.fixture
 def watch(tmp_path):
-    """Gives a function that waits for a pattern, and returns all that was printed since its last call."""
     own_op(tmp_path)
     write(tmp_path / "impls/double/lib/pace.py", "PAUSE = 0.000\n")
     sum_impl(tmp_path / "impls/double/mine.py", "time.sleep(PAUSE)\nreturn x + x", top="from _pace import PAUSE")
     write(tmp_path / "impls/double/_pace.py", "from lib.pace import PAUSE\n")
+    with watching(tmp_path) as started:
+        yield started
+
+
+@contextlib.contextmanager
+def watching(tmp_path, *flags):
+    """Gives a function that waits for a pattern, and returns all that was printed since its last call."""
     printed, seen = tmp_path / "printed", 0
     with printed.open("w") as file:
-        command = [*COMMAND, "run", "double", "--watch", "--device=cpu", "--seeds=1"]
+        command = [*COMMAND, "run", "double", "--watch", "--device=cpu", "--seeds=1", *flags]
         process = subprocess.Popen(command, cwd=tmp_path, env=environment(), stdout=file, stderr=file)
 
     def until(pattern):
@@ -34,9 +41,11 @@ def watch(tmp_path):
         assert re.search(pattern, text) and "Traceback" not in text, text
         return text
 
-    yield process, until
-    process.kill()
-    process.wait()
+    try:
+        yield process, until
+    finally:
+        process.kill()
+        process.wait()
 
 
 def test_each_save_is_measured_and_compared_with_the_last_and_the_best(tmp_path, watch):
@@ -98,6 +107,18 @@ def test_each_save_is_measured_and_compared_with_the_last_and_the_best(tmp_path,
     assert len(runs) == 8 and all(run["complete"] for run in runs)
     assert "--watch" in runs[0]["results"][0]["kernels_problem"]
     assert (tmp_path / f"results/logs/{runs[0]['id']}/double-mine/lib/pace.py").read_text() == "PAUSE = 0.000\n"
+
+
+@pytest.mark.real
+def test_a_save_in_a_library_is_measured_even_if_the_op_imports_it_too(tmp_path):
+    write(tmp_path / "pyproject.toml", '[tool.kbench]\npythonpath = "src"')
+    own_op(tmp_path, extra="import lib.api.ops")
+    write(tmp_path / "src/lib/api/ops.py", "from ..factor import FACTOR\ndef double(x): return FACTOR * x")
+    factor = write(tmp_path / "src/lib/factor.py", "FACTOR = 2")
+    with watching(tmp_path, "--impl=lib.api.ops:double", "--stress=off") as (_, until):
+        assert "v1 double lib.api.ops:double: pass" in until(SAVED)
+        factor.write_text("FACTOR = 3")
+        assert "v2 double lib.api.ops:double: wrong" in until(SAVED)
 
 
 @pytest.mark.parametrize("flag", ["--slurm", "--device=cpu,cpu", "--resume=latest", "--json"])

@@ -51,7 +51,9 @@ class Gpu:
     has_streams = True
     low_memory = False
 
-    def __init__(self, uuid: str) -> None:
+    def __init__(self, uuid: str, *, callers: bool = False) -> None:
+        """In a caller's own process, the memory that is in use before a call is not the impl's."""
+        self._callers = callers
         self.target = self.home = torch.device("cuda", torch.cuda.current_device())
         raise_last_error()
         self._uuid = uuid
@@ -154,7 +156,8 @@ class Gpu:
     def watch_peak(self) -> Callable[[], int | None]:
         if self._pool is None:
             return lambda: None
-        harness = torch.cuda.memory_allocated() - sum(segment["allocated_size"] for segment in self._impl_segments())
+        kept = 0 if self._callers else sum(segment["allocated_size"] for segment in self._impl_segments())
+        harness = torch.cuda.memory_allocated() - kept
         torch.cuda.reset_peak_memory_stats()
         return lambda: int(torch.cuda.max_memory_allocated() - harness)
 

@@ -19,8 +19,8 @@ class Inputs:
     names: tuple[str, ...]
     by_name: bool
     device: torch.device
-    # Those of its first call.
-    example: Data
+    # Those that get gradients: the ones that ask for them, or else all.
+    grad: tuple[str, ...]
 
     def draw(self) -> Data:
         data = _as_data(self.make())
@@ -43,7 +43,12 @@ def read_inputs(make: Callable[[], Any], like: Callable[..., Any]) -> Inputs:
     if len(gpus) > 1 or any(each.type != "cuda" for each in gpus):
         raise UserError(f"inputs() must use the CPU or one NVIDIA GPU, not {', '.join(sorted(map(str, gpus)))}")
     names = tuple(made) if isinstance(made, dict) else _positional_names(like, len(data))
-    return Inputs(make, names, isinstance(made, dict), next(iter(gpus or devices)), data)
+    asking = (
+        name
+        for name, value in zip(names, data, strict=True)
+        if any(each.requires_grad for each in nested.tensors(value))
+    )
+    return Inputs(make, names, isinstance(made, dict), next(iter(gpus or devices)), tuple(asking) or names)
 
 
 def _as_data(made: Any) -> Data:

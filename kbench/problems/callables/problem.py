@@ -51,7 +51,7 @@ class Call:
 def study(function: Callable[..., Any], inputs: Inputs, *, is_reference: bool) -> Reference:
     """A function that is no reference only shows which inputs it changes, and the shapes of its results."""
     call = Call(function, inputs)
-    example = nested.mapped(inputs.example, lambda each: computable(each.detach()) if is_reference else each.detach())
+    example = nested.mapped(inputs.draw(), lambda each: computable(each.detach()) if is_reference else each.detach())
     after = nested.copied(example)
     returned = call(after)
     rows = zip(inputs.names, example, after, strict=True)
@@ -80,14 +80,12 @@ class CallableProblem(NativeProblem):
     def __init__(self, reference: Reference, impl: Callable[..., Any]) -> None:
         inputs, module = reference.inputs, types.ModuleType("callables")
         vars(module).update(generate=inputs.make, reference=reference.function)
-        named = zip(inputs.names, inputs.example, strict=True)
-        asked = tuple(name for name, value in named if any(each.requires_grad for each in nested.tensors(value)))
         source = OpSource(
             name="",
             path=b"reference",
             inputs=inputs.names,
             in_place=reference.in_place,
-            grad=asked or inputs.names,
+            grad=inputs.grad,
             loader=__name__,
             foreign=False,
             runs_in_sets=False,

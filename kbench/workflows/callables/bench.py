@@ -27,7 +27,7 @@ from kbench.worker.case_runner import CaseRunner
 from kbench.worker.compilers import COMPILE_CODES
 from kbench.worker.failures import failure_of
 from kbench.worker.timed_calls import ImplTimer
-from kbench.workflows.callables.check import Function, checked, loaded, name_of
+from kbench.workflows.callables.check import Function, checked, loaded, name_of, other_parameters
 from kbench.workflows.callables.device import callers_device, environment_of
 from kbench.workflows.callables.state import with_callers_state_kept
 
@@ -80,6 +80,8 @@ def bench_callables(
         for entry, function in zip(entries, functions.values(), strict=True):
             with _as_its_failure(entry):
                 entry.timer = _prepared(entry.result, function, studied, inputs, device, seed)
+            if entry.result.status == "wrong":
+                entry.result.message = f"{entry.result.message}{other_parameters(function, reference)}"
         _take_turns(entries, _SAMPLES_PER_TURN if times_single_calls(method) else _BATCHES_PER_TURN)
         results = [_finished(entry, is_checked=studied is not None) for entry in entries]
         # Their tensors go before the memory pool that they are in.

@@ -9,11 +9,12 @@ import torch
 from kbench.devices.interface import Device
 from kbench.problems.callables.problem import CallableProblem, Reference, study
 from kbench.problems.interface import ImplFunction
+from kbench.problems.kernelbench.parameters import differing_names, state_of
 from kbench.problems.stress_kinds import kinds_at
 from kbench.records.failure import Rejected
 from kbench.records.results import CORRECTNESS_WARNINGS
 from kbench.records.schema import Finding, Method, Settings
-from kbench.text import Notice
+from kbench.text import Notice, listed
 from kbench.worker.case_runner import CaseRunner
 from kbench.worker.checks.calls import check_case
 from kbench.worker.guard.guard import SettingsGuard
@@ -44,9 +45,16 @@ def check_callable(
         except Rejected as rejection:
             status = rejection.failure.status
             causes = [f"{'not checked' if status == 'skipped' else status}: {rejection.failure.message}"]
+            causes[0] += other_parameters(function, reference)
     repeat = f"Seed {seed}. To repeat it, call torch.manual_seed({seed}) first."
     repeat += " For an op.py, run `kbench new NAME`." * any("op.py" in cause for cause in causes)
     return "\n".join([*(f"{name_of(function, 'fn')}: {cause}" for cause in causes), repeat]) if causes else None
+
+
+def other_parameters(function: Function, reference: Function | None) -> str:
+    """Two modules that are made alike still draw weights of their own."""
+    names = differing_names(function, state_of(reference))
+    return f" Its {listed(names)} and the reference's differ. Copy them with load_state_dict()." * bool(names)
 
 
 def name_of(function: object, otherwise: str) -> str:

@@ -36,7 +36,7 @@ def callers_device(which: torch.device, notice: Notice, *, timing: bool) -> Iter
     with (
         _locked(environment.uuid, notice, timing),
         torch.cuda.device(which),
-        contextlib.closing(Gpu(environment.uuid)) as gpu,
+        contextlib.closing(Gpu(environment.uuid, callers=True)) as gpu,
     ):
         # The caller's queued work would otherwise count as part of the first call.
         gpu.synchronize()
