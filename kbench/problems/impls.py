@@ -9,6 +9,7 @@ from pathlib import Path
 from kbench.devices.nvidia.tools import find_tool
 from kbench.errors import UserError
 from kbench.problems.files import named_files, parse_python
+from kbench.problems.modules import module_of
 from kbench.records.schema import REFERENCE_IMPLS
 from kbench.system.paths import BUILTIN_ROOT, shown
 from kbench.system.reading import read_bytes
@@ -48,7 +49,7 @@ def load_impl(name: str, path: Path, entry: str | None = None, module: str | Non
     """Read the declarations without running the file: its imports may fail just where it has to be skipped."""
     impl = Impl(name, path, "", None, entry, module)
     # A library was not written for kbench, and may have a NEEDS that means something else.
-    if module:
+    if module or (entry and module_of(path)):
         return impl
     try:
         tree = parse_python(read_bytes(path))

@@ -77,8 +77,7 @@ def _project(document: Document) -> Project:
         if "\0" in written or "\\" in written:
             raise document.error([*_KEYS, key], f"{key}: {written!r} is no path. Separate folders with /")
         path = Path(os.path.realpath(folder / os.path.expanduser(written)))  # noqa: PTH111
-        # `kbench new` makes the root.
-        if not is_folder(path) and (key != "root" or os.path.lexists(path)):
+        if not is_folder(path):
             raise document.error([*_KEYS, key], f"{key}: there is no folder '{written}' beside this file")
         return path
 

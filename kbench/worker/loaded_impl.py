@@ -79,7 +79,7 @@ def load_into_worker(
     impl = LoadedImpl(
         problem=problem,
         kernel=kernel,
-        supports=None if request.module else getattr(module, "supports_case", None),
+        supports=getattr(module, "supports_case", None),
         folder=path.parent,
         device=device,
         guard=guard,

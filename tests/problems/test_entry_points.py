@@ -116,6 +116,14 @@ def test_revisions_nightly_and_bisect_follow_the_library(project):
     assert run_json(inside, "bisect", code=0)["commit"] == slow
 
 
+def test_a_function_that_a_revision_lacks_is_new(project):
+    ops = project / "src/lib/ops.py"
+    ops.write_text(ops.read_text() + "\ntwice = double")
+    write(project / "bench/suites/more.toml", '[ops.double]\nimpls = ["../../src/lib/ops.py:twice"]')
+    rows = run_json(project, "compare", "git:HEAD", "--stress=off", code=0)["rows"]
+    assert {each["impl"]: each["verdict"] for each in rows} == {"lib.ops:double": "same", "ops:twice": "new"}
+
+
 def test_two_functions_are_compared_live(project):
     write(project / "fast.py", "def double(x): return 2 * x")
     rows = run_json(project, "compare", "lib.ops:double", "fast.py:double", "--stress=off", code=0)["rows"]
@@ -147,6 +155,7 @@ def test_new_and_the_api_use_the_root_and_a_typed_out_does_not(project, monkeypa
     ("text", "words"),
     [
         ("[tool.kbench]\npython_path = []", "line 2: unknown key 'python_path'. Did you mean pythonpath?"),
+        ("[tool.kbench]\nroot = 'Bench'", "line 2: root: there is no folder 'Bench'"),
         ("[tool.kbench]\nroot = 3", "line 2: 'root': Expected `str`"),
         ('[tool.kbench]\n\npythonpath = "scr"', "line 3: pythonpath: there is no folder 'scr'"),
         ("[tool.kbench]\nroot = bench", "line 2, column 8: not valid TOML"),

@@ -1,5 +1,6 @@
 """The two sides of a live comparison: files, impl names or git revisions."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -159,7 +160,16 @@ def _at(side: str, impl: Impl) -> Impl | None:
         name, path = f"{name}@{encodable(side.removeprefix('git:'))}", _path_at(side, path)
         # A module may since have become a package.
         path = (module_at(place_of(path)) if impl.module else None) or path
-    return load_impl(name, path, impl.entry, impl.module) if path.is_file() else None
+    found = load_impl(name, path, impl.entry, impl.module) if path.is_file() else None
+    return found if found and not (is_revision(side) and _lacks_function(found)) else None
+
+
+def _lacks_function(impl: Impl) -> bool:
+    """A function that was added since a revision is new, as a file is, and has not failed there."""
+    if not impl.entry or impl.path.suffix != ".py":
+        return False
+    word = re.compile(rf"\b{impl.entry.partition('.')[0]}\b|import \*|\b__getattr__\b".encode())
+    return not any(map(word.search, impl_sources(impl).values()))
 
 
 def _path_at(side: str, path: Path) -> Path:
