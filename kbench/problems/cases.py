@@ -104,7 +104,8 @@ def _objection(name: str, param: Param, value: int | float | str, earlier: Case)
         return f"is none of its choices: {', '.join(map(str, param.choices))}"
     if isinstance(value, str):
         return None
-    if not param.min <= value <= (largest := upper_bound(param, earlier)):
+    largest = upper_bound(param, earlier)
+    if not param.min <= value <= largest:
         limit = f"{param.max} ({largest})" if isinstance(param.max, str) else largest
         allowed = f"at least {param.min}" if param.max is None else f"from {param.min} to {limit}"
         return f"is out of range: {name} must be {allowed}"

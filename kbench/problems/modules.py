@@ -15,7 +15,7 @@ _ENDINGS = ("/__init__.py", *importlib.machinery.EXTENSION_SUFFIXES, ".py")
 
 
 def find_module(name: str) -> Path:
-    """On the project's pythonpath, then in Python's environment, and last in the current folder."""
+    """The project's sources come before Python's environment, where an older copy of them may be installed."""
     top, *rest = name.split(".")
     places = list(_places(top))
     if file := next(filter(None, (module_at(place.joinpath(*rest)) for place in places)), None):
@@ -60,6 +60,8 @@ def _places(top: str) -> Iterator[Path]:
 
     project = find_project()
     yield from among(project.pythonpath)
+    # A plain folder may only happen to have an installed package's name.
+    yield from filter(module_at, [project.folder / top])
     with contextlib.suppress(ImportError, ValueError):
         if spec := importlib.util.find_spec(top):
             yield from map(Path, spec.submodule_search_locations or ())

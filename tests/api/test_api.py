@@ -60,7 +60,7 @@ def test_the_exports_are_listed_and_no_submodule_can_take_their_place():
     assert [name for name in dir(kbench) if not name.startswith("__")] == sorted({*kbench.__all__} - {"__version__"})
     assert all(getattr(kbench, name).__name__ == name for name in kbench.__all__ if name != "__version__")
     assert not {module.name for module in pkgutil.iter_modules(kbench.__path__)} & {*kbench.__all__}
-    assert not hasattr(kbench, "bench")
+    assert not hasattr(kbench, "benchmark")
     assert (ROOT / "kbench/py.typed").is_file()
 
 

@@ -2,9 +2,12 @@
 
 import json
 import shlex
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from harness import commit, git, kbench, own_op, run_json, saved_runs, write
+from harness import commit, environment, git, kbench, own_op, run_json, saved_runs, write
 
 import kbench as api
 
@@ -64,6 +67,15 @@ def test_without_the_table_a_package_in_the_current_folder_is_found(tmp_path):
     own_op(tmp_path)
     write(tmp_path / "flat/ops.py", "def double(x): return x + x")
     assert row(tmp_path, "test", "double", "--impl=flat.ops:double")["status"] == "pass"
+
+
+@pytest.mark.real
+def test_the_sources_come_before_an_installed_copy(tmp_path):
+    own_op(tmp_path)
+    write(tmp_path / "flat/__init__.py", "def double(x): return x + x")
+    env = {"PYTHONPATH": str(write(tmp_path / "env/site-packages/flat/__init__.py", "double = abs").parents[1])}
+    command = [Path(sys.executable).with_name("kbench"), "test", "double", "--impl=flat:double", "--stress=off"]
+    assert subprocess.run(command, cwd=tmp_path, env=environment(env)).returncode == 0
 
 
 def test_the_hash_follows_the_library(project):

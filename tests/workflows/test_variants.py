@@ -43,7 +43,7 @@ def test_a_run_shows_its_methods_side_by_side_and_every_format_tells_the_rows_ap
     text = kbench(tmp_path, "show", "--plot=times.svg", code=0).stdout
     assert text.count("held  speedup") == text.count("loop  speedup") == 2 and "0.09" in text
     assert "mode bwd" in (tmp_path / "times.svg").read_text()
-    assert [line.split(",")[-1] for line in kbench(tmp_path, "show", "--format=csv").stdout.splitlines()[::4]] == [
+    assert [line.split(",")[-2] for line in kbench(tmp_path, "show", "--format=csv").stdout.splitlines()[::4]] == [
         "mode",
         "fwd",
         "bwd",

@@ -12,7 +12,7 @@ from kbench.devices.nvidia import driver
 from kbench.errors import UserError
 from kbench.problems.sources import sources
 from kbench.records.failure import Failure
-from kbench.system.paths import shown
+from kbench.system.paths import is_installed, shown
 from kbench.text import encodable, first_line
 from kbench.worker.causes.architectures import built_for_other_gpus
 from kbench.worker.protocol import Load
@@ -32,6 +32,9 @@ def with_failed_launch(failure: Failure, load: Load | None, *, raised: bool) -> 
     # Triton raises at the launch itself, so the traceback names it.
     reported = raised and failure.status == "error" and is_launch_error(headline) and "Triton Error" not in headline
     if not (load and load.environment.on_gpu and (reported or failure.status == "wrong")):
+        return failure
+    # Its neighbours may be all of torch.
+    if load.module and is_installed(Path(os.fsdecode(load.impl)), Path.cwd()):
         return failure
     try:
         files = {file: text.decode(errors="replace") for file, text in sources(Path(os.fsdecode(load.impl))).items()}

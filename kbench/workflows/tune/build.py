@@ -63,6 +63,9 @@ class _Workers:
         try:
             while busy := [each for each in busy if next(each, False)]:
                 time.sleep(_POLL_S)
+        except Exception:
+            end_together(self._alive)
+            raise
         except BaseException:
             # Ctrl-C may have cut a request to the fork server short, so it is asked nothing more.
             for worker in self._alive:
