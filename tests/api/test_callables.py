@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import random
 import re
 import time
@@ -250,6 +251,7 @@ def test_bench_on_a_gpu_gives_its_memory_back(method):
         return kbench.bench(fns, lambda: torch.randn(2048, 2048, device="cuda"), reference=softmax, method=method)
 
     run()
+    gc.collect()  # Earlier tests leave tensors in their tracebacks.
     callers = torch.empty(1 << 28, device="cuda")
     before, results = torch.cuda.memory_allocated(), run().results
     assert [(each.status, bool(each.time_us)) for each in results] == [("pass", True)] * 2 + [("wrong", False)]
