@@ -15,8 +15,10 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
+from kbench.errors import UserError
+from kbench.problems.impls import Impl
 from kbench.problems.modules import import_folder, place_of
-from kbench.problems.sources import sources
+from kbench.problems.sources import impl_sources, packages_of, sources
 from kbench.system.git import top_folder
 from kbench.system.paths import is_file, is_installed, shown
 from kbench.system.project import find_project
@@ -63,7 +65,7 @@ def import_file(path: Path, package: str, names: dict[str, object] | None = None
     # At the end of the path, so that an impl named torch.py or triton.py hides no library.
     sys.path.append(str(path.parent))
     files = sources(path)
-    _load_afresh(sources(path, packages) if (packages := find_project().pythonpath) else files)
+    _load_afresh(files)
     _refuse_hidden_helpers(path.parent, files)
     name = package + "." + re.sub(r"\W", "_", path.stem, flags=re.ASCII)
     loader = _FreshLoader(name, str(path))
@@ -80,9 +82,8 @@ def import_file(path: Path, package: str, names: dict[str, object] | None = None
 def import_from_package(path: Path, name: str) -> types.ModuleType:
     """The module of that name, which has to be this very file."""
     folder, top = import_folder(path, name), name.partition(".")[0]
-    if is_installed(folder, find_project().folder):
+    if is_installed(folder, Path.cwd()):
         return importlib.import_module(name)
-    _load_afresh(sources(path, [folder]) if path.suffix == ".py" else ())
     spec = None if top in sys.modules else importlib.util.find_spec(top)
     if not (spec and spec.origin and place_of(Path(spec.origin).resolve()) == folder / top):
         sys.path.insert(0, str(folder))
@@ -92,6 +93,14 @@ def import_from_package(path: Path, name: str) -> types.ModuleType:
         other = shown(Path(found)) if found else "a module of Python's own"
         raise ImportError(f"`import {name}` finds {other}, not {shown(path)}. Rename it, or set `pythonpath`.")
     return module
+
+
+def load_library_afresh(impl: Impl) -> None:
+    """Before the op is imported, which may use the same library."""
+    if any(not is_installed(folder, Path.cwd()) for folder in packages_of(impl)):
+        # The import says what is wrong with a file, in the impl's own row.
+        with contextlib.suppress(UserError):
+            _load_afresh(impl_sources(impl))
 
 
 def _load_afresh(files: Iterable[Path]) -> None:

@@ -128,6 +128,16 @@ def test_revisions_nightly_and_bisect_follow_the_library(project):
     assert run_json(inside, "bisect", code=0)["commit"] == slow
 
 
+def test_what_kbench_reads_itself_is_not_taken_for_a_revision_s_files(project):
+    write(project / "bench/impls/double/torch.py", "import lib.ops\ndef custom_kernel(d): return lib.ops.double(d[0])")
+    commit(project, "Wrap")
+    kernel(project, 200)
+    write(project / "pyproject.toml", TABLE + "[project]\nversion = '2'")
+    done = kbench(project, "compare", "git:HEAD", "--stress=off", "--json", code=3)
+    assert [each["verdict"] for each in json.loads(done.stdout)["rows"]] == ["slower"] * 2
+    assert "outside that revision" not in done.stderr
+
+
 def test_a_function_that_a_revision_lacks_is_new(project):
     ops = project / "src/lib/ops.py"
     ops.write_text(ops.read_text() + "\ntwice = double")
