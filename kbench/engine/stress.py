@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from kbench.engine.job_runner import JobRunner
+from kbench.problems.op import Op
 from kbench.problems.stress_kinds import kinds_at
 from kbench.records.failure import Rejected
 from kbench.records.labels import case_text
@@ -25,7 +27,7 @@ class StressChecks:
         # The reference needs no check, and under a sanitizer each call takes seconds.
         applies = () if task.is_reference or runner.settings.sanitizer else task.op.stress
         self._kinds = [kind for kind in kinds_at(self._level) if kind in applies]
-        self._tests = set(map(case_text, _largest_tests(task.job)))
+        self._tests = set(map(case_text, _largest_tests(task.op, task.job)))
         self._done: set[tuple[str, ...]] = set()
         self._finding = next((each for row in earlier for each in row.findings if each.code == _CODE), None)
 
@@ -44,8 +46,9 @@ class StressChecks:
             return self._kinds
         if result.role == "test":
             return [kind for kind in self._kinds if kind in _FOR_TESTS and case_text(result.case) in self._tests]
-        first = _words(result.case) not in self._done
-        self._done.add(_words(result.case))
+        words = _words(self._runner.task.op, result.case)
+        first = words not in self._done
+        self._done.add(words)
         return self._kinds if first else []
 
     def _first_failure(self, result: Result, kinds: Sequence[str]) -> Finding | None:
@@ -84,15 +87,16 @@ class StressChecks:
         return reply
 
 
-def _words(case: Case) -> tuple[str, ...]:
+def _words(op: Op, case: Case) -> tuple[str, ...]:
     """The parameters that choose a kernel's code, such as its dtype, and not only its size."""
-    return tuple(value for value in case.values() if isinstance(value, str) and not value.startswith("["))
+    lists = {name for name, param in op.params.items() if param.takes_list}
+    return tuple(value for name, value in case.items() if isinstance(value, str) and name not in lists)
 
 
-def _largest_tests(job: Job) -> list[Case]:
+def _largest_tests(op: Op, job: Job) -> list[Case]:
     """Test cases have the awkward sizes. The smallest of them have too few elements to show anything."""
 
     def size(case: Case) -> float:
         return math.prod(value or 1 for value in case.values() if isinstance(value, int))
 
-    return [max(cases, key=size) for cases in group_by(job.tests, _words).values()]
+    return [max(cases, key=size) for cases in group_by(job.tests, partial(_words, op)).values()]

@@ -48,4 +48,4 @@ def impl_from(point: EntryPoint, folder: Path) -> Impl:
 
 def row_name(written: str) -> str:
     """The name that an impl usually gets from what follows --impl."""
-    return point.name if (point := entry_point(written)) else Path(written).stem if written.endswith(".py") else written
+    return point.name if (point := entry_point(written)) else Path(written).stem

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import commit, environment, git, kbench, own_op, run_json, saved_runs, write
+from harness import commit, environment, git, kbench, own_op, run_json, saved_runs, sum_impl, write
 
 import kbench as api
 
@@ -196,3 +196,12 @@ def test_a_pyproject_without_the_table_changes_nothing(project, text):
     assert "double" in kbench(project / "src", "list", code=0).stdout
     write(project / "pyproject.toml", text)
     assert "double" not in kbench(project, "list", code=0).stdout
+
+
+def test_without_the_table_a_suite_outside_keeps_its_name_and_a_file_its_threshold(tmp_path):
+    own_op(here := tmp_path / "here")
+    sum_impl(tmp_path / "kernels/mine", "return x + x")
+    write(tmp_path / "s.toml", '[ops.double]\nimpls = ["kernels/mine"]\n[thresholds]\n"double/mine" = "9%"')
+    kbench(here, "nightly", "../s.toml", "--stress=off", code=0)
+    night = saved_runs(here)[0]["night"]
+    assert (night["suite"], night["thresholds"]["double/mine"]) == ("../s.toml", 9)

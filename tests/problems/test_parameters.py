@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from harness import kbench, run_json, write
+from harness import codes, kbench, run_json, write
 
 OP = """
     import torch
@@ -116,3 +116,17 @@ def test_an_fp8_product_gets_its_share_of_the_roofline(tmp_path):
     assert (
         run["results"][0]["limit"]["name"] == "fp8" and run["limits"]["tflops"]["fp8"] > run["limits"]["tflops"]["bf16"]
     )
+
+
+def test_a_word_in_brackets_is_no_list_and_gets_stress_inputs_of_its_own(tmp_path):
+    source = """
+        import torch
+        def generate(layout):
+            return torch.rand(500), layout == "[b]"
+        def reference(x, lazy):
+            return x.relu()
+    """
+    cases = 'benchmark = [{ layout = "[a]" }, { layout = "[b]" }]'
+    op(tmp_path, cases, source, body="x.clone() if counts else x.relu()")
+    rows = run_json(tmp_path, "test", "ragged", code=0)["results"]
+    assert ["fails-stress" in codes(row) for row in rows] == [False, True]

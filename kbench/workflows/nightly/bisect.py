@@ -10,7 +10,7 @@ from kbench.engine.context import describe
 from kbench.engine.launchers import fork
 from kbench.engine.progress import Progress
 from kbench.errors import NoAnswer, UserError
-from kbench.problems.entry_points import row_name
+from kbench.problems.entry_points import entry_point, row_name
 from kbench.problems.formats import load_op
 from kbench.records import store
 from kbench.records.bisection import Bisection, Commit, Probe
@@ -70,7 +70,9 @@ def _as_given(config: BisectConfig, good: str) -> tuple[RunConfig, Bisection]:
 
 
 def _from_history(config: BisectConfig, notice: Notice) -> tuple[RunConfig, Bisection]:
-    run, impl = config.run, config.impl and row_name(config.impl)
+    run, impl = config.run, config.impl
+    if impl and (impl.endswith(".py") or entry_point(impl)):
+        impl = row_name(impl)
     wanted = RowFilter(*([each] if each else [] for each in (config.op, impl, config.case)))
     found = history(run.out, wanted, notice)
     steps = [(series, step) for series, own in found for step in own if series.mode in (run.method.modes or MODES)]

@@ -172,8 +172,8 @@ def _suite_name(query: Query, method: MethodChoice) -> str:
     """Runs of one name follow each other. One that was narrowed for a quick look is no news about the whole suite."""
     (suite,) = query.targets
     if path := suite_path(suite):
-        path = Path(os.path.abspath(path))  # noqa: PTH100
-        suite = path.stem if suite_files().get(path.stem) == path else from_root(path)
+        is_named = suite_files().get(path.stem) == Path(os.path.abspath(path))  # noqa: PTH100
+        suite = path.stem if is_named else from_root(path.absolute())
     flags = [*repeated_flag("--impl", query.impls), *repeated_flag("--case", query.cases), *method.flags()]
     return encodable(f"{suite} {shlex.join(flags)}".strip())
 
