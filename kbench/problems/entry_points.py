@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kbench.errors import UserError
-from kbench.problems.impls import Impl, load_impl
+from kbench.problems.impls import Impl, impl_at, load_impl
 from kbench.problems.modules import find_module
 from kbench.records.labels import is_revision
-from kbench.system.paths import is_file, shown, typed_path
+from kbench.system.paths import typed_path
 from kbench.text import encodable
 
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
@@ -41,9 +41,7 @@ def impl_from(point: EntryPoint, folder: Path) -> Impl:
             return load_impl(point.name, find_module(point.module), point.entry, point.module)
         except UserError as error:
             raise UserError(f"{point.name}: {error}") from None
-    if not is_file(path := folder / typed_path(point.file or "")):
-        raise UserError(f"{shown(path)}: no such file")
-    return load_impl(point.name, path.parent.resolve() / path.name, point.entry)
+    return impl_at(folder / typed_path(point.file or ""), point.entry)
 
 
 def row_name(written: str) -> str:

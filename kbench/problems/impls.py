@@ -11,8 +11,9 @@ from kbench.errors import UserError
 from kbench.problems.files import named_files, parse_python
 from kbench.problems.modules import module_of
 from kbench.records.schema import REFERENCE_IMPLS
-from kbench.system.paths import BUILTIN_ROOT, shown
+from kbench.system.paths import BUILTIN_ROOT, is_file, shown
 from kbench.system.reading import read_bytes
+from kbench.text import encodable
 
 _POPCORN = re.compile(rb"^(?:#|//) ?!POPCORN[ \t]+leaderboard[ \t]+([\w-]+)", re.MULTILINE | re.IGNORECASE)
 _NEEDS = re.compile(r"gpu|triton|nvcc|sm_(\d+)(\+?)")
@@ -57,6 +58,13 @@ def load_impl(name: str, path: Path, entry: str | None = None, module: str | Non
         # The worker's import reports this in the impl's own row, so that it costs no other impl its results.
         return impl
     return replace(impl, summary=(ast.get_docstring(tree) or "").partition("\n")[0], needs=_needs(tree, path))
+
+
+def impl_at(path: Path, entry: str | None = None) -> Impl:
+    if not is_file(path):
+        raise UserError(f"{shown(path)}: no such file")
+    name = f"{path.stem}:{entry}" if entry else path.stem
+    return load_impl(encodable(name), path.parent.resolve() / path.name, entry)
 
 
 def leaderboard_named(path: Path) -> str | None:

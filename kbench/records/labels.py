@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kbench.records.schema import REFERENCE_IMPLS, WORKING_TREE, Case, Config, Environment, Job, Run
-from kbench.system.paths import shown
+from kbench.system.paths import BUILTIN_ROOT, shown
 from kbench.system.project import find_project, in_root
 from kbench.text import encodable
 
@@ -56,11 +56,15 @@ def default_out() -> Path:
     return in_root(DEFAULT_OUT.name)
 
 
+def impl_file(job: Job) -> Path:
+    return Path(os.path.normpath((BUILTIN_ROOT if job.builtin else find_project().root) / job.file))
+
+
 def impl_argument(job: Job) -> str:
     """What names its impl after --impl."""
     if job.found_by_name or (job.builtin and job.impl in REFERENCE_IMPLS):
         return job.impl
-    file = job.file if job.builtin else shown(Path(os.path.normpath(find_project().root / job.file)))
+    file = job.file if job.builtin else shown(impl_file(job))
     return f"{job.module or file}:{job.entry}" if job.entry else file
 
 

@@ -23,8 +23,9 @@ def _table(run: Run, results: Sequence[Result]) -> Table:
     ranked = sorted(filter(is_right, results), key=lambda each: (-len(each.processes), ranked_time(each) or 0))
     dropped = [each for each in results if not is_right(each)]
     winner = next((each for each in ranked if each.tuned), None)
-    ties = [each for each in ranked if winner and _is_tied(run, each, winner)]
-    ranked = [*ties, *(each for each in ranked if not _is_among(each, ties))]
+    by_tie = group_by(ranked, lambda each: bool(winner and _is_tied(run, each, winner)))
+    ties = by_tie.get(True, [])
+    ranked = [*ties, *by_tie.get(False, [])]
     configs = [each.config or {} for each in results]
     keys = dict.fromkeys(key for config in configs for key in config)
     varied = [key for key in keys if any(config.get(key) != configs[0].get(key) for config in configs)]
@@ -55,10 +56,6 @@ def _table(run: Run, results: Sequence[Result]) -> Table:
 def _is_tied(run: Run, result: Result, winner: Result) -> bool:
     confirmed = len(result.processes) > 1
     return confirmed and not clearly_faster(winner, result, noise_of(run.environment, winner.method), 0)
-
-
-def _is_among(result: Result, others: Sequence[Result]) -> bool:
-    return any(result is each for each in others)
 
 
 def _outcome(result: Result) -> str:

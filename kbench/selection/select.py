@@ -8,11 +8,11 @@ from pathlib import Path
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
 from kbench.problems.entry_points import entry_point
-from kbench.problems.impls import Impl, load_impl, reference_impls
+from kbench.problems.impls import Impl, impl_at, load_impl, reference_impls
 from kbench.problems.op import Op
 from kbench.selection.picks import Selection, with_cases
 from kbench.selection.sweep import swept_specs
-from kbench.selection.targets import find_impl, impl_at, is_path, op_of_file, selections_for, with_baseline
+from kbench.selection.targets import find_impl, is_path, op_of_file, selections_for, with_baseline
 from kbench.system.paths import is_folder, shown, typed_path
 from kbench.text import encodable
 

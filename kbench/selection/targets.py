@@ -12,7 +12,7 @@ from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
 from kbench.problems.entry_points import entry_point, impl_from
 from kbench.problems.formats import FORMATS, load_op, problem_at, problems_in
-from kbench.problems.impls import Impl, leaderboard_named, load_impl
+from kbench.problems.impls import Impl, impl_at, leaderboard_named, load_impl
 from kbench.problems.native.find import op_files
 from kbench.problems.op import Op
 from kbench.records.schema import MODES
@@ -23,7 +23,6 @@ from kbench.system.paths import is_file, is_folder, shown, typed_path
 from kbench.system.project import find_project
 from kbench.system.reading import read_bytes
 from kbench.system.toml import Document, read_document
-from kbench.text import encodable
 from kbench.timing.methods import METHODS
 
 
@@ -90,12 +89,6 @@ def suite_functions() -> list[tuple[Op, Impl]]:
     return list(
         {(each.op.target, one): (each.op, one) for each in selections for one in each.impls if one.entry}.values()
     )
-
-
-def impl_at(path: Path) -> Impl:
-    if not is_file(path):
-        raise UserError(f"{shown(path)}: no such file")
-    return load_impl(encodable(path.stem), path.parent.resolve() / path.name)
 
 
 def is_path(written: str) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kbench.errors import UserError
-from kbench.system.paths import is_file, is_folder
+from kbench.system.paths import is_file, is_folder, typed_path
 from kbench.system.reading import read_bytes
 from kbench.system.toml import Document, read_document
 from kbench.text import encodable
@@ -76,7 +76,7 @@ def _project(document: Document) -> Project:
     def located(key: str, written: str) -> Path:
         if "\0" in written or "\\" in written:
             raise document.error([*_KEYS, key], f"{key}: {written!r} is no path. Separate folders with /")
-        path = Path(os.path.realpath(folder / os.path.expanduser(written)))  # noqa: PTH111
+        path = Path(os.path.realpath(folder / typed_path(written)))
         if not is_folder(path):
             raise document.error([*_KEYS, key], f"{key}: there is no folder '{written}' beside this file")
         return path

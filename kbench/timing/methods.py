@@ -16,6 +16,8 @@ from kbench.timing.loop import LOOP
 METHODS = {method.name: method for method in (HELD, GRAPH, LOOP, LEADERBOARD)}
 CACHES = ("cold", "warm")
 
+_SAMPLES_PER_TURN = 4
+
 
 def find_method(method: Method) -> TimingMethod | None:
     """None for one that a later release stored."""
@@ -46,6 +48,11 @@ def noise_of(environment: Environment, method: Method | None) -> Noise:
 def times_single_calls(method: Method | None) -> bool:
     found = method and find_method(method)
     return not (found and found.batching)
+
+
+def samples_per_turn(method: Method | None) -> int:
+    """Where impls take turns. A sample of a batch is the mean of many calls already."""
+    return _SAMPLES_PER_TURN if times_single_calls(method) else 1
 
 
 def ranked_time(result: Result) -> float | None:

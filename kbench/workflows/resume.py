@@ -1,6 +1,5 @@
 """Finish an interrupted run, if all that it measured is still as it was."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,9 +14,9 @@ from kbench.problems.formats import load_op
 from kbench.problems.hashes import impl_hash, op_hash
 from kbench.problems.impls import load_impl
 from kbench.records import store
+from kbench.records.labels import impl_file
 from kbench.records.schema import MODES, TIMED_KINDS, Environment, Job, Run
-from kbench.system.paths import BUILTIN_ROOT, is_file
-from kbench.system.project import find_project
+from kbench.system.paths import is_file
 from kbench.timing.methods import find_method, method_name
 
 # One run has one environment, so its results must not come from two.
@@ -60,7 +59,7 @@ def tasks_of(run: Run) -> list[Task]:
 
 def _task(run: Run, job: Job) -> Task:
     op = load_op(job.target)
-    path = Path(os.path.normpath((BUILTIN_ROOT if job.builtin else find_project().root) / job.file))
+    path = impl_file(job)
     if not is_file(path):
         raise _refusal(run, f"{job.file} is not there. Resume from the folder where the run was started")
     if op_hash(op, job.mode) != job.op_hash:

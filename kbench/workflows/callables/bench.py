@@ -20,7 +20,7 @@ from kbench.records.failure import Rejected
 from kbench.records.schema import BENCH, SCHEMA, Accuracy, Method, Result, Run, Settings
 from kbench.stats.samples import median_standard_error
 from kbench.text import Notice
-from kbench.timing.methods import METHODS, stored_name, times_single_calls
+from kbench.timing.methods import METHODS, samples_per_turn, stored_name
 from kbench.timing.sampler import Samples
 from kbench.timing.summary import add_samples, joined_samples
 from kbench.worker.case_runner import CaseRunner
@@ -31,9 +31,6 @@ from kbench.workflows.callables.check import Function, checked, loaded, name_of,
 from kbench.workflows.callables.device import callers_device, environment_of
 from kbench.workflows.callables.state import with_callers_state_kept
 
-_SAMPLES_PER_TURN = 4
-# Each of these is the mean of many calls already.
-_BATCHES_PER_TURN = 1
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 24
 _BUDGET_PER_FUNCTION_S = 0.5
 # Another process would differ by more than this.
@@ -82,7 +79,7 @@ def bench_callables(
                 entry.timer = _prepared(entry.result, function, studied, inputs, device, seed)
             if entry.result.status == "wrong":
                 entry.result.message = f"{entry.result.message}{other_parameters(function, reference)}"
-        _take_turns(entries, _SAMPLES_PER_TURN if times_single_calls(method) else _BATCHES_PER_TURN)
+        _take_turns(entries, samples_per_turn(method))
         results = [_finished(entry, is_checked=studied is not None) for entry in entries]
         # Their tensors go before the memory pool that they are in.
         entries.clear()

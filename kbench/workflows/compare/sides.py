@@ -12,6 +12,7 @@ from kbench.problems.hashes import impl_hash
 from kbench.problems.impls import Impl, impl_files, load_impl
 from kbench.problems.modules import module_at, place_of
 from kbench.problems.native.find import op_files
+from kbench.problems.op import Op
 from kbench.problems.sources import impl_sources
 from kbench.records.labels import is_revision, names_an_impl
 from kbench.records.lookup import find_run
@@ -44,11 +45,12 @@ def select_pairs(sides: tuple[str, str], query: Query, notice: Notice) -> tuple[
     named = [side for side in sides if names_an_impl(side)]
     if named and query.impls:
         raise UserError("--impl chooses among a revision's impls, and here A or B names the impl already")
+    functions = [] if named or query.impls else suite_functions()
     if named:
         found = [_named_pair(op, sides, named) for op in query.targets or [_only_op(named)]]
     else:
-        found = _revision_pairs(sides, query.targets, query.impls, notice)
-    written = query.impls or ([] if named else [impl.as_written() for _, impl in suite_functions()])
+        found = _revision_pairs(sides, query.targets, query.impls, functions, notice)
+    written = query.impls or [impl.as_written() for _, impl in functions]
     pairs, selections = [], []
     for target, name, a, b in found:
         op = load_op(target)
@@ -92,7 +94,13 @@ def _named_pair(op_name: str, sides: tuple[str, str], named: Sequence[str]) -> _
     return op_name, impl.name, pair[0], pair[1]
 
 
-def _revision_pairs(sides: tuple[str, str], ops: Sequence[str], impls: Sequence[str], notice: Notice) -> list[_Found]:
+def _revision_pairs(
+    sides: tuple[str, str],
+    ops: Sequence[str],
+    impls: Sequence[str],
+    functions: Sequence[tuple[Op, Impl]],
+    notice: Notice,
+) -> list[_Found]:
     """Those in impls/ at either revision, and the suites' functions. Unless named, only those that may differ."""
     files = [written for written in impls if _is_located(written)]
     pairs = [_file_pair(op, sides, file) for file in files for op in ops or [_only_op([file])]]
@@ -107,7 +115,7 @@ def _revision_pairs(sides: tuple[str, str], ops: Sequence[str], impls: Sequence[
         if not impls or name in impls:
             impl = Impl(encodable(name), here / "impls" / op / f"{name}.py", "", None)
             pairs.append((op, impl.name, *_both(sides, impl)))
-    for each, impl in [] if impls else suite_functions():
+    for each, impl in functions:
         if each.target in (ops or [each.target]) and not is_installed(impl.path, find_project().folder):
             pairs.append((each.target, impl.name, *_both(sides, impl)))
     if not pairs:

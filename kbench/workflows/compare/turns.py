@@ -14,16 +14,13 @@ from kbench.records.schema import Case, Result
 from kbench.stats.samples import trimmed_mean
 from kbench.system.memory import available_bytes
 from kbench.timing import warm_up
-from kbench.timing.methods import times_single_calls
+from kbench.timing.methods import samples_per_turn
 from kbench.timing.sampler import Samples
 from kbench.timing.summary import joined_samples
 from kbench.worker.protocol import WarmUp
 
 MAX_PAIRS = 64
 
-_SAMPLES_PER_TURN = 4
-# Each of these is the mean of many calls already.
-_BATCHES_PER_TURN = 1
 # The turns go A B B A, so that a steady change in the machine's speed falls on both sides alike.
 _MAX_REPEATS = 8
 _PAIR_S = 0.4
@@ -49,8 +46,7 @@ class Turns:
     def __init__(self, active: ActiveRun, sides: Sequence[Side], threshold: float) -> None:
         self.active, self.sides, self._threshold = active, sides, threshold
         self._pools = [side.runner.pool for side in sides]
-        single = times_single_calls(sides[0].runner.task.job.method)
-        self._samples_per_turn = _SAMPLES_PER_TURN if single else _BATCHES_PER_TURN
+        self._samples_per_turn = samples_per_turn(sides[0].runner.task.job.method)
 
     def time_round(self, numbers: Sequence[int], cases: Sequence[Case]) -> dict[str, float]:
         """Gives the seconds that each case took."""
