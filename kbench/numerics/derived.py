@@ -24,6 +24,8 @@ from kbench.records.failure import Rejected
 
 # Sums in another order move a value by up to this many roundoffs before it is rounded or compared.
 _STEP_ROUNDOFFS = 32
+# For so few, the host is done sooner than the hundred kernels of a tolerance and a bias are launched.
+_ON_HOST_ELEMENTS = 16384
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ def derived_answer(
     least_size: float = 0.0,
 ) -> DerivedAnswer:
     values, results = nested.tensors(exact), len(own) - len(exact.gradients)
+    if all(each.numel() <= _ON_HOST_ELEMENTS for each in values):
+        values, own = [each.cpu() for each in values], [each.cpu() for each in own]
     # A gradient that cancels to 0 everywhere shows nothing of its terms' size. The upstream gradient's is 1.
     sizes = [1.0 if index >= results and not each.any() else least_size for index, each in enumerate(values)]
     rows = zip(values, own, dtypes, typicals or [Typical()] * len(own), strict=True)

@@ -19,6 +19,7 @@ Moves = dict[torch.device, torch.device]
 Allocate = Callable[[Tensor, torch.device], Tensor]
 
 _OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
+_PLAIN = frozenset({type(None), bool, int, float, str})
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -39,7 +40,7 @@ def labelled_by_name(values: dict[str, Any]) -> dict[str, Tensor]:
 
 
 def tensors(value: Any) -> list[Tensor]:
-    return list(labelled(value).values())
+    return [value] if isinstance(value, Tensor) else list(labelled(value).values())
 
 
 def other_values(value: Any, within: tuple[int, ...] = ()) -> list[Any]:
@@ -58,9 +59,12 @@ def mapped(value: Any, change: Callable[[Tensor], Any], within: tuple[int, ...] 
     """New containers around changed tensors, in the order of `tensors`."""
     if isinstance(value, Tensor):
         return change(value)
-    if id(value) in within:
+    if type(value) in _PLAIN or id(value) in within:
         return value
-    items = {key: mapped(item, change, (*within, id(value))) for key, item in _items(value)}
+    within = (*within, id(value))
+    items = {key: mapped(item, change, within) for key, item in _items(value)}
+    if type(value) is dict:
+        return items
     if isinstance(value, tuple):
         return getattr(type(value), "_make", type(value))(items.values())
     if not items and not isinstance(value, list | dict):
@@ -153,7 +157,7 @@ def _items(value: Any) -> Iterable[tuple[Any, Any]]:
         return enumerate(value)
     if isinstance(value, dict):
         return value.items()
-    if isinstance(value, _OPAQUE):
+    if type(value) in _PLAIN or isinstance(value, _OPAQUE):
         return ()
     if dataclasses.is_dataclass(value) and not hasattr(value, "__dict__"):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]

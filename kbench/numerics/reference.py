@@ -27,7 +27,10 @@ class Reference:
     hint: Callable[[Tensor, Expected, float | None], str | None] | None = None
 
     def ideal(self) -> Outcome:
-        outcome: Outcome = nested.replaced(self.exact, (part.values.to(part.dtype) for part in self.parts))
+        pairs = zip(self.parts, nested.tensors(self.exact), strict=True)
+        outcome: Outcome = nested.replaced(
+            self.exact, (part.values.to(each.device, part.dtype) for part, each in pairs)
+        )
         return outcome
 
     def judge(self, outcome: Outcome, fill: Fill | None = None, *, explain: bool = True) -> CheckResult:

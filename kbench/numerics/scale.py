@@ -11,6 +11,7 @@ _RMS_PER_GEOMETRIC_MEAN = 1.89
 _LEAST_COUNT = 8
 # Values that are this many empty powers of two above the rest are a mask's, not the data's.
 _GAP_BINADES = 3
+_LOWEST_BINADE = -1075
 _LEAST_SHARE = 0.01
 _SAMPLE_ELEMENTS = 1 << 16
 
@@ -58,7 +59,10 @@ def _take_means(logs: Tensor, left_out: Tensor, dim: int) -> Tensor:
 
 
 def _mask_limit(sizes: Tensor) -> float:
-    binades, counts = torch.stack(sizes.log2().floor_().long().unique(return_counts=True)).tolist()
+    # Counting takes a tenth of the time that unique() takes to sort.
+    everywhere = sizes.log2().floor_().sub_(_LOWEST_BINADE).long().bincount(minlength=1)
+    filled = everywhere.nonzero().view(-1)
+    binades, counts = torch.stack([filled + _LOWEST_BINADE, everywhere[filled]]).tolist()
     below, enough = 0, max(_LEAST_COUNT, _LEAST_SHARE * len(sizes))
     for binade, count, above in zip(binades, counts, binades[1:], strict=False):
         below += count

@@ -38,8 +38,9 @@ def sound_answer(
         return None
     answer = derived_answer(call, exact, own, dtypes, factor=factor, least_size=least_size)
     for part, values, dtype in zip(answer.parts, own, dtypes, strict=True):
-        finite = (as_real(each).double().isfinite() for each in (values.to(dtype), part.expected.values))
-        ties = int(off_elements(values.to(dtype), part.expected).count_nonzero())
+        rounded = values.to(part.expected.values.device, dtype)
+        finite = (as_real(each).double().isfinite() for each in (rounded, part.expected.values))
+        ties = int(off_elements(rounded, part.expected).count_nonzero())
         if not torch.equal(*finite) or part.error > _MOST_ERROR or ties > _MOST_TIES * values.numel():
             return None
     return answer

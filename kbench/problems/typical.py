@@ -41,4 +41,4 @@ class TypicalErrors:
 
 
 def _head(tensor: Tensor) -> Tensor:
-    return tensor if tensor.numel() < FEW_ELEMENTS else tensor.flatten()[:FEW_ELEMENTS].clone()
+    return (tensor if tensor.numel() < FEW_ELEMENTS else tensor.flatten()[:FEW_ELEMENTS]).to("cpu", copy=True)
