@@ -16,6 +16,12 @@ from kbench.text import counted
 
 # For so few, three copies to the host take less time than launching the two dozen kernels of a comparison.
 _ON_HOST_ELEMENTS = 4096
+# Up to this share of the tolerance, and from this sum of squares on, rounding to fp32 cannot change a verdict.
+_PLAINLY_WITHIN = 0.99
+_LEAST_SQUARES = 1e-20
+
+# For each piece: the largest error, the largest share of the tolerance, and the sum of the values' squares.
+_Figures = list[list[float]]
 
 
 @dataclass(frozen=True)
@@ -52,13 +58,8 @@ def judge(
     if output.numel() <= _ON_HOST_ELEMENTS:
         output, expected = output.cpu(), nested.mapped(expected, Tensor.cpu)
     output, expected = as_real(output), _spread_out(expected)
-    parts, figures = list(pieces(output.shape)), []
-    for piece in parts:
-        error, used, _ = _compared(output, expected, piece)
-        squares = expected.values[piece].double().nan_to_num(0.0, 0.0, 0.0).square_().sum()
-        figures.append(torch.stack([error.max(), used.max(), squares]))
-        del error, used
-    largest, shares, sums = torch.stack(figures).T.tolist()
+    parts = list(pieces(output.shape))
+    largest, shares, sums = _figures_if_plainly_right(output, expected, parts) or _figures(output, expected, parts)
     worst, most_used, scale = max(largest), max(shares), math.sqrt(sum(sums) / output.numel())
     relative = worst / scale if scale else (math.inf if worst else 0.0)
     accuracy = Accuracy(1, _finite(worst), _finite(relative), _finite(100 * most_used))
@@ -94,10 +95,44 @@ def as_real(tensor: Tensor) -> Tensor:
 def _spread_out(expected: Expected) -> Expected:
     """With real values, and a tolerance of their shape."""
     values = as_real(expected.values)
-    dtype = None if isinstance(expected.tolerance, Tensor) else torch.float64
-    tolerance = torch.as_tensor(expected.tolerance, dtype=dtype, device=values.device)
+    tolerance = expected.tolerance
+    if not isinstance(tolerance, Tensor):
+        tolerance = torch.full((), tolerance, dtype=torch.float64, device=values.device)
+    tolerance = tolerance.to(values.device)
     tolerance = tolerance.unsqueeze(-1) if 0 < tolerance.dim() < values.dim() else tolerance
     return Expected(values, tolerance.expand_as(values), expected.dtype, expected.relative)
+
+
+def _figures(output: Tensor, expected: Expected, parts: list[Piece]) -> _Figures:
+    figures = []
+    for piece in parts:
+        error, used, _ = _compared(output, expected, piece)
+        squares = expected.values[piece].double().nan_to_num(0.0, 0.0, 0.0).square_().sum()
+        figures.append(torch.stack([error.max(), used.max(), squares]))
+        del error, used
+    found: _Figures = torch.stack(figures).T.tolist()
+    return found
+
+
+def _figures_if_plainly_right(output: Tensor, expected: Expected, parts: list[Piece]) -> _Figures | None:
+    """Nearly every output is finite and well within its tolerance. That takes a fifth of the work to see."""
+    assert isinstance(expected.tolerance, Tensor)
+    if not all(each.is_floating_point() and each.element_size() > 1 for each in (output, expected.values)):
+        return None
+    dtype, figures = torch.promote_types(torch.promote_types(output.dtype, expected.values.dtype), torch.float32), []
+    for piece in parts:
+        values, tolerance = expected.values[piece].to(dtype), expected.tolerance[piece]
+        error = torch.sub(output[piece].to(values.device), values).abs_()
+        largest = error.max()
+        if expected.relative:
+            tolerance = values.abs().mul_(expected.relative).add_(tolerance)
+        figures.append(torch.stack([largest, error.div_(tolerance).abs_().max(), (values * values).sum()]))
+        del error, tolerance
+    found: _Figures = torch.stack(figures).T.tolist()
+    # No error within no tolerance gives NaN, as any value that is not finite does. NaN fails each comparison.
+    found[1] = [share if error else 0.0 for error, share in zip(*found[:2], strict=True)]
+    in_range = _LEAST_SQUARES < sum(found[2]) < math.inf and sum(found[0]) < math.inf
+    return found if in_range and all(share < _PLAINLY_WITHIN for share in found[1]) else None
 
 
 def _compared(output: Tensor, expected: Expected, piece: Piece) -> tuple[Tensor, Tensor, Tensor]:
