@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import time
 from unittest import mock
 
 import msgspec
@@ -36,6 +37,7 @@ _GPU_MODE_MODULES = ("task", "utils", "reference")
 
 class _NoWatchdog:
     in_impl = staticmethod(contextlib.nullcontext)
+    clock = staticmethod(time.monotonic)
     imported = False
 
     def mark_imported(self):
@@ -60,7 +62,7 @@ class InProcessWorker:
 
     def __init__(self, log, timeout_s):
         self._watchdog = _NoWatchdog()
-        self._log, self._session, self._replies = log, Session(self._watchdog), []
+        self._log, self._session, self._replies = log, Session(self._watchdog, lambda _: None), []
         self._modules, self._grad = {}, True
         self._imports = {"path": [*_python_path(), *sys.path], "meta_path": list(sys.meta_path), "argv": []}
 
@@ -124,7 +126,7 @@ class ForkedFromHere:
 
 
 @contextlib.contextmanager
-def _forking_launcher():
+def _forking_launcher(variables=None):
     processes = ForkedFromHere()
     try:
         yield functools.partial(Worker, processes)
@@ -136,7 +138,7 @@ def _forking_launcher():
 @contextlib.contextmanager
 def on_fake_device(script, *, forked):
     """Every workflow then runs on the fake device. A forked worker's events do not reach the test's script."""
-    launcher = _forking_launcher if forked else lambda: contextlib.nullcontext(InProcessWorker)
+    launcher = _forking_launcher if forked else lambda *_: contextlib.nullcontext(InProcessWorker)
     with (
         mock.patch.object(fork, "open_launcher", launcher),
         mock.patch.dict(choose.DEVICES, fake_devices(script)),

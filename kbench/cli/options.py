@@ -78,6 +78,11 @@ Timeout = Annotated[
 Strict = Annotated[bool, typer.Option("--strict", help="Fail on correctness warnings too.")]
 StrictVerdict = Annotated[bool, typer.Option("--strict", help="Exit 4 on an inconclusive row, and 1 on a warning.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+Jsonl = Annotated[bool, typer.Option("--jsonl", help="Print each result as a line of JSON as soon as it is known.")]
+Jobs = Annotated[
+    int,
+    typer.Option("--jobs", metavar="N", min=1, max=64, help="Build and check N impls at once. One is timed at a time."),
+]
 Seeds = Annotated[int, typer.Option("--seeds", metavar="N", min=1, max=10_000, help="Input sets to check per case.")]
 FormatChoice = Annotated[OutputFormat, typer.Option("--format", help="How to print it.")]
 
@@ -220,6 +225,12 @@ def seconds(flag: str, value: float) -> float:
 def given(context: typer.Context, names: Iterable[str]) -> list[str]:
     """Those of the parameters that the user wrote on the command line."""
     return [name for name in names if getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE"]
+
+
+def refuse_together(flag: str, reason: str, **others: object) -> None:
+    """`others` is each flag's name, and whether it was given too."""
+    for name in (name for name, is_given in others.items() if is_given):
+        raise UserError(f"{flag} {reason}, so it cannot go with --{name}")
 
 
 def refuse_with_resume(context: typer.Context, allowed: set[str]) -> None:

@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
+import msgspec
 import typer
 
 from kbench.cli import output
@@ -17,7 +18,7 @@ from kbench.errors import Stopped
 from kbench.records.encode import run_json
 from kbench.records.labels import case_text, default_out
 from kbench.records.results import run_exit_code
-from kbench.records.schema import TIMED_KINDS, TUNE, Case, Job, Result, Run
+from kbench.records.schema import RESUMED_BY, TUNE, Case, Job, Result, Run
 from kbench.report.profile import profile_text
 from kbench.report.terminal import run_text
 from kbench.text import printable
@@ -31,9 +32,9 @@ _STEP_S = 5.0
 class TerminalProgress(Progress):
     """A bar on a terminal; elsewhere, a line for each result unless `lines` is off."""
 
-    def __init__(self, *, quiet: bool = False, lines: bool = True) -> None:
+    def __init__(self, *, quiet: bool = False, lines: bool = True, as_jsonl: bool = False) -> None:
         super().__init__(output.say)
-        self._quiet, self._lines = quiet, lines
+        self._quiet, self._lines, self._as_jsonl = quiet, lines, as_jsonl
         self._update_bar: Callable[..., None] | None = None
         self._done = self._rows = 0
         self._next_step = 0.0
@@ -45,7 +46,8 @@ class TerminalProgress(Progress):
 
     @contextlib.contextmanager
     def showing(self) -> Iterator[None]:
-        if self._quiet or not sys.stderr.isatty():
+        # The bar would wrap the lines of JSON, or draw over them.
+        if self._quiet or not sys.stderr.isatty() or (self._as_jsonl and sys.stdout.isatty()):
             yield
             return
         # rich is slow to import, and a pipe has no use for it.
@@ -56,7 +58,8 @@ class TerminalProgress(Progress):
         text = progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
         columns = (progress.BarColumn(10), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), text)
         console = Console(stderr=True)
-        with progress.Progress(*columns, console=console, transient=True, expand=True, refresh_per_second=4) as bar:
+        options: dict[str, Any] = {"transient": True, "expand": True, "redirect_stdout": not self._as_jsonl}
+        with progress.Progress(*columns, console=console, refresh_per_second=4, **options) as bar:
             self._update_bar = partial(bar.update, bar.add_task("importing torch", total=None))
             yield
 
@@ -76,6 +79,8 @@ class TerminalProgress(Progress):
             self.notice(f"{text} {done} of {total}")
 
     def finished(self, result: Result) -> None:
+        if self._as_jsonl:
+            output.emit(msgspec.json.encode(result).decode())
         self._done += 1
         # In a timed run a test case has a row only if it fails, and then that row was not planned.
         unplanned = result.role == "test" and bool(self.run and self.run.kind != "test")
@@ -86,9 +91,11 @@ class TerminalProgress(Progress):
             self.notice(f"[{self._done}/{self._rows}] {row}: {outcome}")
 
 
-def run_and_print(workflow: Callable[[Progress], Run], show: Callable[[Run], int]) -> NoReturn:
+def run_and_print(
+    workflow: Callable[[Progress], Run], show: Callable[[Run], int], *, as_jsonl: bool = False
+) -> NoReturn:
     """`show` prints the run, and gives the exit code."""
-    progress = TerminalProgress()
+    progress = TerminalProgress(as_jsonl=as_jsonl)
     try:
         with progress.showing():
             run = workflow(progress)
@@ -103,8 +110,9 @@ def run_and_print(workflow: Callable[[Progress], Run], show: Callable[[Run], int
     raise typer.Exit(code)
 
 
-def print_run(run: Run, *, as_json: bool) -> int:
-    output.emit(run_json(run).decode() if as_json else terminal_text(run))
+def print_run(run: Run, *, as_json: bool, as_jsonl: bool = False) -> int:
+    if not as_jsonl:
+        output.emit(run_json(run).decode() if as_json else terminal_text(run))
     return run_exit_code(run)
 
 
@@ -117,6 +125,6 @@ def say_where(run: Run, path: Path) -> None:
     logs = path.parent / "logs" / run.id
     if any(logs.glob("*.log")) and not any(result.log for result in run.results):
         output.say(f"What the impls printed is in {logs}")
-    if not run.complete and run.kind in TIMED_KINDS:
+    if not run.complete and run.kind in RESUMED_BY:
         name = run.id if path.parent == default_out() else str(path)
-        output.say(f"Finish it with: kbench {run.kind} --resume {shlex.quote(name)}")
+        output.say(f"Finish it with: kbench {RESUMED_BY[run.kind]} --resume {shlex.quote(name)}")

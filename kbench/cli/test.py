@@ -29,6 +29,7 @@ def command(
     sweep: options.Sweeps = None,
     device: options.OneDevice = "auto",
     timing: options.MethodFlags,
+    jobs: options.Jobs = DEFAULTS.jobs,
     seeds: options.Seeds = DEFAULTS.seeds,
     fuzz: Annotated[
         int,
@@ -40,8 +41,15 @@ def command(
     strict: options.Strict = False,
     flags: options.RunFlags,
     as_json: options.Json = False,
+    as_jsonl: options.Jsonl = False,
 ) -> None:
     """Check each impl on every case, without timing it."""
-    settings = Settings(seeds=seeds, processes=1, strict=strict, sanitizer=sanitize.value if sanitize else None)
+    if as_jsonl:
+        options.refuse_together("--jsonl", "prints a line for each result", json=as_json)
+    if sanitize:
+        options.refuse_together("--sanitize", "watches one process at a time", jobs=jobs > 1)
+    sanitizer = sanitize.value if sanitize else None
+    settings = Settings(seeds=seeds, processes=1, strict=strict, sanitizer=sanitizer, jobs=jobs)
     config = flags.config(options.query(targets, impl, case, sweep), checked_device(device), timing.parsed(), settings)
-    run_and_print(partial(run_tests, config, fuzz), partial(print_run, as_json=as_json))
+    show = partial(print_run, as_json=as_json, as_jsonl=as_jsonl)
+    run_and_print(partial(run_tests, config, fuzz), show, as_jsonl=as_jsonl)

@@ -2,13 +2,15 @@
 
 import re
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+import msgspec
+
 from kbench.errors import UserError
 from kbench.records.labels import DEFAULT_OUT, is_revision
-from kbench.records.schema import FORWARD, Method, Settings
+from kbench.records.schema import FORWARD, QUICK, Method, Settings
 from kbench.selection.select import Query
 from kbench.text import encodable
 from kbench.timing.methods import method_flags, timing_method
@@ -54,10 +56,21 @@ class RunConfig:
     log_suffix: str = ""
     # The UUIDs of the GPUs that the calling process has open. It waits for the run, so it is no other user of them.
     callers_gpus: tuple[str, ...] = ()
+    # Its workers are started ahead of time, for impls that are not known yet.
+    keeps_idle_workers: bool = False
+
+    @property
+    def starts_many_workers(self) -> bool:
+        return self.keeps_idle_workers or self.settings.jobs > 1
 
     @property
     def timed(self) -> bool:
         return self.kind != "test"
+
+
+def for_screening(config: RunConfig) -> RunConfig:
+    """`--quick`. It drops no check."""
+    return replace(config, kind=QUICK, settings=msgspec.structs.replace(config.settings, processes=1))
 
 
 def checked_device(written: str) -> str:

@@ -9,11 +9,12 @@ from pathlib import Path
 import msgspec
 
 from kbench.engine.config import RunConfig
+from kbench.engine.gpu_access import GpuAccess
 from kbench.engine.launchers import fork
 from kbench.engine.launchers.sanitizer import Sanitizer, open_sanitizer
 from kbench.engine.lock import gpu_lock
 from kbench.engine.process import Launcher, Worker
-from kbench.engine.roofline import gpu_roofline
+from kbench.engine.roofline import cached_roofline, gpu_roofline
 from kbench.errors import UserError
 from kbench.problems.op import Op
 from kbench.records import store
@@ -24,6 +25,9 @@ from kbench.system.git import commit_and_dirty
 from kbench.text import Notice
 from kbench.timing.methods import METHODS
 from kbench.worker.protocol import Describe, Described
+
+# The driver makes and ends one context at a time, and most of that is for queues of copies, eight to each engine.
+_FEW_COPY_QUEUES = {"CUDA_DEVICE_MAX_COPY_CONNECTIONS": "1"}
 
 
 @dataclass(frozen=True)
@@ -41,26 +45,24 @@ class RunContext:
     sanitizer: Sanitizer | None
     # An op is audited once for each case and mode, by whichever impl's worker gets there first.
     audits: dict[tuple[str, str, str], list[Finding]] = field(default_factory=dict)
-    # Workers make their first call of the impl side by side, which is quicker but takes more memory.
+    # Workers warm the impl up side by side, which is quicker but takes more memory.
     warm_up_together: bool = False
+    gpu: GpuAccess = field(default_factory=GpuAccess)
 
     @property
     def traces(self) -> bool:
         return self.config.trace == "full" or (self.config.trace == "kernels" and self.environment.on_gpu)
 
-    @property
-    def pool_size(self) -> int:
-        """The workers that give samples, and one more that is traced."""
-        return self.config.settings.processes + self.traces
-
 
 @contextlib.contextmanager
-def open_context(config: RunConfig, ops: Iterable[Op], notice: Notice) -> Iterator[RunContext]:
+def open_context(config: RunConfig, ops: Iterable[Op] | None, notice: Notice) -> Iterator[RunContext]:
+    """`ops` is None where they are not known yet."""
     store.check_writable(config.out)
     # In this order, so that the workers leave the GPU before the next run gets it.
     with contextlib.ExitStack() as lock, contextlib.ExitStack() as workers:
-        launcher = workers.enter_context(fork.open_launcher())
-        environment = with_commit(describe(launcher, config.device, ops), config.out)
+        launcher = workers.enter_context(fork.open_launcher(_FEW_COPY_QUEUES if config.starts_many_workers else {}))
+        described = _described(launcher, config.device, ops or ())
+        environment = with_commit(described.environment, config.out)
         sanitizer = None
         if config.settings.sanitizer:
             if not environment.on_gpu:
@@ -72,15 +74,24 @@ def open_context(config: RunConfig, ops: Iterable[Op], notice: Notice) -> Iterat
         lock.enter_context(gpu_lock(environment.uuid, timing=config.timed, notice=notice))
         names = config.method.methods or [Method().name]
         name = next((each for each in names if config.with_roofline and not METHODS[each].batching), None)
-        roofline = gpu_roofline(launcher, environment, Method(name, config.method.cache), notice) if name else None
+        method = Method(name or "", config.method.cache)
+        # No table shows it for an op that does not say what its work is. A profile's advice uses it for any op.
+        if name and (ops is None or described.has_work or config.trace == "full"):
+            roofline = gpu_roofline(launcher, environment, method, notice)
+        else:
+            roofline = cached_roofline(environment, method) if name else None
         yield RunContext(config, launcher, environment, roofline, name, lock.close, sanitizer)
 
 
 def describe(launcher: Launcher, device: str, ops: Iterable[Op] = ()) -> Environment:
+    return _described(launcher, device, ops).environment
+
+
+def _described(launcher: Launcher, device: str, ops: Iterable[Op]) -> Described:
     """The worker is left running. It has no CUDA context, but keeps the driver loaded for the workers that follow."""
     worker = launcher(None, Settings().timeout_s)
     try:
-        return worker.ask(Describe(device, list({op.source() for op in ops})), Described).environment
+        return worker.ask(Describe(device, list({op.source() for op in ops})), Described)
     except Rejected as rejection:
         raise UserError(f"cannot start a worker and import the ops: {rejection}") from None
 

@@ -1,15 +1,18 @@
 """Carry out a planned run, and save each result as it arrives."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kbench.devices.nvidia import nvml
 from kbench.engine.context import RunContext
 from kbench.engine.job_runner import JobRunner
 from kbench.engine.jobs import job_results, planned_rows
 from kbench.engine.logs import job_log
+from kbench.engine.overlap import overlapped
 from kbench.engine.plan import Task
 from kbench.engine.progress import Progress
 from kbench.engine.ranks import add_rank_findings
@@ -25,10 +28,21 @@ class ActiveRun:
     run: Run
     path: Path
     context: RunContext
-    # One for each job.
-    runners: list[JobRunner]
+    tasks: Sequence[Task]
     progress: Progress
     _saved_at: float = field(default_factory=time.monotonic)
+
+    @functools.cached_property
+    def runners(self) -> list[JobRunner]:
+        """One for each job, for a workflow that goes back and forth between them."""
+        return [self.new_runner(task, self.context) for task in self.tasks]
+
+    def new_runner(self, task: Task, context: RunContext) -> JobRunner:
+        return JobRunner(context, task, job_log(context.config.out, self.run, task.job, context.config.log_suffix))
+
+    def close_logs(self) -> None:
+        for runner in vars(self).get("runners", ()):
+            runner.log.close()
 
     def add(self, result: Result) -> None:
         self.run.results.append(result)
@@ -46,11 +60,30 @@ def plain_results(runner: JobRunner, progress: Progress, earlier: Sequence[Resul
 
 
 def measure_jobs(active: ActiveRun, results: JobResults = plain_results) -> None:
-    earlier = group_by(active.run.results, job_key)
-    for runner in active.runners:
-        for result in results(runner, active.progress, earlier.get(job_key(runner.task.job), [])):
+    run, context = active.run, active.context
+    earlier = group_by(run.results, job_key)
+    jobs = ((task, earlier.get(job_key(task.job), [])) for task in active.tasks)
+
+    def measure(own: RunContext, task: Task, done: Sequence[Result]) -> Iterator[Result]:
+        # It is not kept, so that a run of thousands holds no more than their results.
+        runner = active.new_runner(task, own)
+        try:
+            yield from results(runner, active.progress, done)
+        except Exception:
+            runner.pool.end_workers()
+            raise
+        else:
+            runner.pool.end_workers()
+        finally:
+            runner.log.close()
+
+    if context.config.settings.jobs == 1 or nvml.allows_one_process(context.environment.uuid):
+        for result in (each for job in jobs for each in measure(context, *job)):
             active.add(result)
-        runner.pool.end_workers()
+        return
+    overlapped(context, jobs, measure, active.add)
+    places = {job_key(job): place for place, job in enumerate(run.jobs)}
+    run.results.sort(key=lambda result: places[job_key(result)])
 
 
 @dataclass(frozen=True)
@@ -73,13 +106,12 @@ def execute(
     config = context.config
     store.save(run, path)
     progress.began(run, path, sum(len(planned_rows(job, timed=config.timed)) + steps.extra_rows for job in run.jobs))
-    runners = [JobRunner(context, task, job_log(config.out, run, task.job, config.log_suffix)) for task in tasks]
+    active = ActiveRun(run, path, context, tasks, progress)
     with saved_if_stopped(run, path):
         try:
-            steps.measure(ActiveRun(run, path, context, runners, progress))
+            steps.measure(active)
         finally:
-            for runner in runners:
-                runner.log.close()
+            active.close_logs()
         mark_complete(run)
         store.save(run, path)
     return run

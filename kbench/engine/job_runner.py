@@ -14,7 +14,7 @@ from kbench.problems.configs import Chosen, chosen, saved_for, tuned_path
 from kbench.records.failure import Failure, Rejected
 from kbench.records.labels import case_flags, case_text
 from kbench.records.results import worst_accuracy
-from kbench.records.schema import TUNE, Case, Finding, Method, Process, Result, Role, Settings
+from kbench.records.schema import QUICK, TUNE, Case, Finding, Method, Process, Result, Role, Settings
 from kbench.stats.roofline import roofline_share
 from kbench.system.paths import is_builtin, shown
 from kbench.text import first_line
@@ -22,6 +22,8 @@ from kbench.timing.methods import method_flags, times_single_calls
 from kbench.timing.sampler import Samples
 from kbench.timing.summary import add_samples, worded_for_reference
 from kbench.worker.protocol import Audit, Check, Checked, Done, FilesInUse, Load, Time, WarmUp
+
+_QUICK_SAMPLES = 10
 
 
 class JobRunner:
@@ -32,6 +34,9 @@ class JobRunner:
         self._saved = saved_for(task.choices, task.job, context.environment.device)
         self.files_in_use: list[FilesInUse] = []
         self.roofline = context.roofline if task.job.method.name == context.roofline_method else None
+        # CUPTI slows a process's launches for good, so only one that has given all its samples may be traced.
+        self.traces_last_worker = len(task.job.cases) == 1 and context.config.trace == "kernels"
+        self._pool_size = self.settings.processes + (context.traces and not self.traces_last_worker)
         # A call may pass alone and fail in a graph or a loop, so an untimed run checks one sample too.
         self._checks_a_sample = not (context.config.timed or times_single_calls(task.job.method))
 
@@ -41,9 +46,10 @@ class JobRunner:
         if pool.one_case_each and pool.history:
             pool.end_workers()
         try:
-            if timing_next:
+            # Beside other jobs no core is idle, and most candidates never get as far as being timed.
+            if timing_next and not self.context.gpu.overlaps:
                 pool.worker(0)
-                pool.start_in_background(range(self.context.pool_size), WarmUp(case))
+                pool.start_in_background(range(self._pool_size), WarmUp(case))
             return self._passing(case, role, timed=timed, audited=audited)
         except Rejected as rejection:
             failure, cases = rejection.failure, [case]
@@ -76,7 +82,8 @@ class JobRunner:
 
     def add_turns(self, result: Result, turns: Sequence[Samples], other_workers: int = 0) -> None:
         uuid, callers_gpus = self.context.environment.uuid or "", self.context.config.callers_gpus
-        add_samples(result, turns, max(1, len(self.pool.workers) + other_workers) + uuid.endswith(callers_gpus))
+        workers = len(self.pool.workers) + other_workers + self.context.gpu.other_workers()
+        add_samples(result, turns, max(1, workers) + uuid.endswith(callers_gpus))
         if self.task.is_reference:
             result.findings = worded_for_reference(result.findings)
 
@@ -132,6 +139,7 @@ class JobRunner:
             entry=task.impl.entry,
             module=task.impl.module,
             saved=self._saved,
+            overlaps=self.context.gpu.overlaps,
         )
 
     def close(self) -> None:
@@ -147,10 +155,10 @@ class JobRunner:
 
     def _passing(self, case: Case, role: Role, *, timed: bool, audited: bool) -> Result:
         pool, context = self.pool, self.context
+        context.gpu.shared()
         if timed:
             pool.wait()
         checked = self._check(case)
-        first = self._first_turn(case) if timed else None
         if self._checks_a_sample:
             batch = self.sample(case, 0, 1)
             checked.accuracy = worst_accuracy([checked.accuracy, *filter(None, [batch.accuracy])])
@@ -163,7 +171,8 @@ class JobRunner:
         result.first_call_s, result.peak_memory_bytes = checked.first_call_s, checked.peak_memory_bytes
         result.work_bytes, result.work_flops = checked.work_bytes, checked.work_flops
         result.imports_hash = checked.imports_hash
-        if first:
+        if timed:
+            first = self._first_turn(case)
             pool.release_memory(0)
             self.add_turns(result, [first, *self.more_turns(case, range(1, self.settings.processes), first.process)])
         if self.roofline and result.time_us:
@@ -186,12 +195,16 @@ class JobRunner:
         return checked
 
     def _first_turn(self, case: Case) -> Samples:
+        context, numbers = self.context, range(self._pool_size)
         # The check has built and tuned the impl for this case, and for no other.
-        together = self.context.warm_up_together
-        warm_up = WarmUp(case if together else (self.task.op.test or [case])[0], with_impl=together)
-        self.pool.start_in_background(range(self.context.pool_size), warm_up)
+        if context.warm_up_together:
+            self.pool.warm_up_in_background(numbers, WarmUp(case, with_impl=True))
+        else:
+            self.pool.start_in_background(numbers, WarmUp((self.task.op.test or [case])[0]))
         self.pool.wait()
-        return self.sample(case, 0)
+        context.gpu.exclusive()
+        is_quick = context.config.kind == QUICK and times_single_calls(self.task.job.method)
+        return self.sample(case, 0, _QUICK_SAMPLES if is_quick else None)
 
     def reproduce_command(self, cases: Sequence[Case], *, timed: bool) -> str:
         task, settings, defaults = self.task, self.settings, Settings()
@@ -210,8 +223,9 @@ class JobRunner:
             ("--seeds", settings.seeds, settings.seeds != defaults.seeds),
             ("--timeout", f"{settings.timeout_s:g}", settings.timeout_s != defaults.timeout_s),
             ("--sanitize", settings.sanitizer, settings.sanitizer),
-            ("--processes", settings.processes, timed and settings.processes != defaults.processes),
+            ("--processes", settings.processes, timed and settings.processes > defaults.processes),
         ]
+        words += ["--quick"] * (timed and self.context.config.kind == QUICK)
         return shlex.join(words + [str(word) for flag, value, wanted in optional if wanted for word in (flag, value)])
 
 

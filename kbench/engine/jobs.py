@@ -45,7 +45,9 @@ def job_results(
             yield runner.row(case, role, status="skipped", message=f"not tried after {timeouts} time-outs in a row")
             continue
         progress.working(task.job, case)
-        result = stress.after(with_trace(runner, runner.result(case, role, timed=timed)))
+        result = with_trace(runner, runner.result(case, role, timed=timed))
+        runner.context.gpu.shared()
+        result = stress.after(result)
         timeouts = timeouts + 1 if result.status == "timeout" else 0
         if timed and failed_test and result.status == "pass":
             result.findings.append(fails_tests(failed_test))

@@ -58,6 +58,13 @@ class WorkerPool:
                 for request in requests:
                     self.workers[number].post(request)
 
+    def warm_up_in_background(self, numbers: Iterable[int], warm_up: WarmUp) -> None:
+        """Also those that are running already."""
+        for worker in self.workers.values():
+            worker.post(warm_up)
+            worker.post(Release())
+        self.start_in_background(numbers, warm_up)
+
     def wait(self) -> None:
         """Nothing else may run while one worker tunes or is timed."""
         for worker in self.workers.values():

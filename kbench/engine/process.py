@@ -20,7 +20,7 @@ from kbench.records.failure import Failure, Rejected
 from kbench.system.paths import is_harness_file
 from kbench.worker import protocol
 from kbench.worker.causes.compiler_output import UNCAPTURED_BUILD, with_printed_error
-from kbench.worker.protocol import Reply, Request, Unusable
+from kbench.worker.protocol import Reply, Request, Unusable, UseGpu
 from kbench.worker.watchdog import Watchdog
 
 _POLL_S = 0.1
@@ -44,6 +44,7 @@ class Worker:
         self._drain = Drain(log)
         self._posted, self._posted_at = 0, 0.0
         self._interrupt: Callable[[], None] = lambda: None
+        self._hear: Listener = _deaf
         self._exit_code: int | None = None
         ours, theirs = socket.socketpair()
         self._channel = Connection(ours.detach())
@@ -55,9 +56,12 @@ class Worker:
         finally:
             os.close(self._drain.writer)
 
-    def assign(self, log: Log | None, interrupt: Callable[[], None]) -> None:
-        """`interrupt` is called while a reply is waited for. If it raises, this worker can only be ended."""
-        self._drain.log, self._drain.tail, self._interrupt = log, b"", interrupt
+    def assign(self, log: Log | None, interrupt: Callable[[], None], hear: "Listener | None" = None) -> None:
+        """`interrupt` is called while a reply is waited for, and `hear` with each message and with the worker's death.
+
+        If either raises, this worker can only be ended.
+        """
+        self._drain.log, self._drain.tail, self._interrupt, self._hear = log, b"", interrupt, hear or _deaf
 
     def busy(self, wait_s: float) -> bool:
         """Whether the next reply has yet to come."""
@@ -106,14 +110,36 @@ class Worker:
             with contextlib.suppress(OSError):
                 os.kill(self._pid, signal.SIGKILL)
 
+    def signal_group(self, number: int) -> None:
+        """The worker and the processes that it has started."""
+        with contextlib.suppress(OSError):
+            os.killpg(self._pid, number)
+
+    def has_ended(self) -> bool:
+        return self._exit_code is not None
+
     def end(self) -> int:
         if self._exit_code is None:
             self._exit_code = self._processes.end(self._pid)
             self._channel.close()
             self._drain.finish()
+            self._pulse.close()
         return self._exit_code
 
     def _receive(self) -> Reply:
+        while True:
+            try:
+                reply = self._next_message()
+            except Rejected as rejection:
+                self._hear(self, rejection.failure)
+                raise
+            self._hear(self, reply)
+            if not isinstance(reply, UseGpu):
+                return successful(reply)
+            with contextlib.suppress(OSError):
+                protocol.send(self._channel, reply)
+
+    def _next_message(self) -> Reply:
         began = time.monotonic()
         try:
             while not self._channel.poll(_POLL_S):
@@ -126,7 +152,7 @@ class Worker:
         if isinstance(reply, Failure) and (headline := UNCAPTURED_BUILD.match(reply.message)):
             # The worker prints its traceback after the build's output, and before it replies.
             reply.message = with_printed_error(reply.message, self._drain.tail_with(headline[0]))
-        return successful(reply)
+        return reply
 
     def _exceeded_limit(self, began: float) -> float | None:
         in_impl, since = self._pulse.read()
@@ -166,6 +192,11 @@ class Worker:
 
 # Starts a worker, given the log for what it prints and its time-out in seconds.
 Launcher = Callable[[Log | None, float], Worker]
+Listener = Callable[[Worker, Reply], None]
+
+
+def _deaf(worker: Worker, message: Reply) -> None:
+    pass
 
 
 def successful(reply: Reply) -> Reply:

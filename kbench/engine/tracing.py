@@ -1,11 +1,14 @@
 """Trace a passing row's call, to record the kernels that it launches."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from kbench.devices.nvidia.kernel_names import split_name
 from kbench.engine.defined_kernels import defined_kernels
 from kbench.engine.job_runner import JobRunner
+from kbench.engine.plan import Task
 from kbench.engine.pool import fall_back_to_one_worker
+from kbench.problems.impls import reference_impls
 from kbench.records.failure import Rejected
 from kbench.records.profile import Profile, Trace, TracedLaunch, grouped, time_by_name
 from kbench.records.schema import Finding, Result
@@ -19,6 +22,11 @@ NO_GPU = "needs a GPU, and this ran on the CPU"
 _CALLS = {"kernels": 3, "full": 7}
 _LIBRARIES = ("at", "at_cuda_detail", "cub", "thrust", "cudnn", "cutlass")
 _TRACED_TIMES = 1.3
+# Those of torch, torch.compile, cuBLAS and cuDNN, for launches that no operator of torch's encloses.
+_LIBRARY_KERNEL = re.compile(
+    r"^(void )?(at|at_cuda_detail|cudnn|cublas\w*)::|^triton_(poi|red|per|tem|for)_fused|^(nvjet|cudnn)_|^sm\d+_xmma_"
+    r"|^(volta|turing|ampere)_\w*gemm"
+)
 
 
 def with_trace(runner: JobRunner, result: Result) -> Result:
@@ -35,6 +43,7 @@ def with_trace(runner: JobRunner, result: Result) -> Result:
         # A library's module holds the kernels of its other functions too.
         defined = set() if runner.task.impl.entry else defined_kernels(runner.task.impl.path)
         result.findings += library_fallback(defined, trace.steps)
+        result.findings += no_own_kernel(trace.steps) if _is_solution(runner.task) and not defined else []
         result.findings += slower_traced(trace, result.time_us) if times_single_calls(result.method) else []
     else:
         result.kernels_problem = traced.problem or f"CUPTI {NO_GPU}"
@@ -74,6 +83,24 @@ def library_fallback(own: Collection[str], steps: Sequence[TracedLaunch]) -> lis
     return [Finding("library-fallback", message)]
 
 
+def no_own_kernel(steps: Sequence[TracedLaunch]) -> list[Finding]:
+    """By what was launched, since a kernel can be defined in more ways than its source can be searched for."""
+    if not all(step.kind != "kernel" or _is_a_librarys(step) for step in steps):
+        return []
+    times = time_by_name(steps)
+    launched = f"only a library's: {listed(sorted(times, key=lambda name: -times[name]))}" if steps else "none"
+    return [Finding("no-own-kernel", f"defines no kernel, and launches {launched}.")]
+
+
+def _is_a_librarys(step: TracedLaunch) -> bool:
+    # Nothing of cutlass or cub is told by its name: a solution may have made its own kernel of their templates.
+    return (step.operator or "").startswith("aten::") or bool(_LIBRARY_KERNEL.search(step.full_name))
+
+
+def _is_solution(task: Task) -> bool:
+    return task.op.format.foreign and not task.is_reference and task.impl.path not in reference_impls().values()
+
+
 def slower_traced(trace: Trace, time_us: float | None) -> list[Finding]:
     """Under CUPTI a grid that fills every slot of every SM can need a second wave."""
     if not time_us or trace.busy_us <= _TRACED_TIMES * time_us:
@@ -86,8 +113,7 @@ def slower_traced(trace: Trace, time_us: float | None) -> list[Finding]:
 
 
 def _trace(runner: JobRunner, result: Result) -> Traced:
-    # CUPTI stays attached to a process and slows its launches, so a process that gives samples is never traced.
-    number = runner.settings.processes if result.time_us else 0
+    number = runner.settings.processes - runner.traces_last_worker if result.time_us else 0
     try:
         traced = runner.pool.worker(number).ask(TraceCalls(result.case, _CALLS[runner.context.config.trace]), Traced)
         runner.pool.release_memory(number)

@@ -10,14 +10,15 @@ from kbench.records.roofline import Roofline, RooflineShare
 SCHEMA = 1
 
 WORKING_TREE = "the working tree"
-TUNE, BENCH = "tune", "bench"
+TUNE, BENCH, QUICK = "tune", "bench", "quick"
 # A later release may store other kinds of run and other modes. Such a run opens, but is not compared.
-KINDS = ("run", "test", "profile", "compare", "nightly", "baseline", TUNE, BENCH)
+KINDS = ("run", "test", "profile", "compare", "nightly", "baseline", TUNE, BENCH, QUICK)
 # Why a run of each of these kinds cannot be compared with another.
 NOT_COMPARED = {
     "test": "a run of `kbench test` has no times to compare",
     TUNE: "a run of `kbench tune` has a time for each configuration. Save the choice, and compare runs of `kbench run`",
     BENCH: "bench() samples one process, which is too few to compare runs by. Use `kbench.run`",
+    QUICK: "--quick samples one process, which is too few for a verdict. Run it again without --quick",
 }
 FORWARD = "fwd"
 MODES = (FORWARD, "bwd", "fwd_bwd")
@@ -25,6 +26,8 @@ REFERENCE_IMPLS = ("eager", "compile")
 BARELY_PCT = 2
 # The kinds that only time a selection, and so make up the history.
 TIMED_KINDS = ("run", "nightly")
+# The kinds that can be resumed, and the command that does it.
+RESUMED_BY = {"run": "run", QUICK: "run", "nightly": "nightly"}
 
 Case = dict[str, int | float | str]
 # One of an impl's CONFIGS. A value of any other type is stored as text.
@@ -166,6 +169,8 @@ class Settings(Struct, frozen=True):
     energy: bool = False
     # A run that was stored without it had no stress inputs.
     stress: str = "off"
+    # How many impls were built and checked at once.
+    jobs: int = 1
 
 
 class Job(Struct):

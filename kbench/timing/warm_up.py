@@ -25,21 +25,25 @@ _FALL_US = 0.5
 _Z_SCORE = 2.8
 
 
-def warm_up(calls: Callable[[int], object], last: Timing) -> None:
-    """`calls` makes that many calls and waits. `last` is the latest call's timing, which tells whether to begin."""
+def warm_up(calls: Callable[[int], object], last: Timing, earlier: int = 0) -> int:
+    """`calls` makes that many calls and waits. `last` is the latest call's timing, which tells whether to begin.
+
+    Gives the number of calls. Those that an earlier warm-up made count towards the most.
+    """
     slow_s, began = BUDGET_S / _MIN_CALLS, time.perf_counter()
     if max(last.host_us, last.elapsed_us()) > 1e6 * slow_s:
-        return
-    made, count = 0, min(1, MAX_CALLS)
+        return 0
+    made, count = 0, min(1, MAX_CALLS - earlier)
     while count:
         calls(count)
         made, elapsed_s = made + count, time.perf_counter() - began
         # Making the inputs can be what is slow. The allowance of two calls is for one that is slow by chance.
         if elapsed_s > min(BUDGET_S, slow_s * (made + 2)):
-            return
+            break
         # In batches, since switching to the impl's state and back takes longer than most calls.
         affordable = math.floor(made * (BUDGET_S / elapsed_s - 1)) + 1 if elapsed_s else MAX_CALLS
-        count = min(made, MAX_CALLS - made, affordable)
+        count = min(made, MAX_CALLS - earlier - made, affordable)
+    return made
 
 
 def falling_findings(processes: Sequence[Process]) -> list[Finding]:

@@ -34,14 +34,17 @@ class _Baton:
         os.close(self.descriptor)
 
 
+def replace_build_lock() -> None:
+    # From 2.14 on torch uses a sound lock of its own, and may drop this module.
+    with contextlib.suppress(ImportError):
+        vars(importlib.import_module("torch.utils.file_baton"))["FileBaton"] = _Baton
+
+
 def isolate_builds(impl: Path) -> None:
     # Submissions reuse extension names, and torch would build them all in one folder.
     key = hashlib.sha256(os.fsencode(f"{impl} {torch.__version__} {sys.version}")).hexdigest()[:16]
     root = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or cache_folder("extensions"))
     os.environ["TORCH_EXTENSIONS_DIR"] = str(root / key)
-    # From 2.14 on torch uses a sound lock of its own, and may drop this module.
-    with contextlib.suppress(ImportError):
-        vars(importlib.import_module("torch.utils.file_baton"))["FileBaton"] = _Baton
     # Otherwise each worker tunes again, and may choose another configuration than the one that was checked.
     os.environ.setdefault("TRITON_CACHE_AUTOTUNING", "1")
     # cron and `venv/bin/kbench` leave the environment's own programs, ninja among them, off the PATH.

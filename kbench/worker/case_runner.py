@@ -32,7 +32,7 @@ from kbench.worker.snapshot import Snapshot, no_snapshot_reason, take_snapshot
 # The harness's inputs, the impl's copy of them and the reference's float64 copy, in units of the declared bytes.
 _HOST_FOOTPRINT = 4
 # Workers warm up side by side, so larger inputs would leave them no room.
-_WARM_UP_BYTES = 512 << 20
+WARM_UP_BYTES = 512 << 20
 
 _Hook = Callable[[], None] | None
 Around = contextlib.AbstractContextManager[Any] | None
@@ -66,14 +66,14 @@ class FinishedCall:
 
 
 class CaseRunner:
-    def __init__(self, impl: LoadedImpl, case: Case) -> None:
+    def __init__(self, impl: LoadedImpl, case: Case, earlier_draws: int = 0) -> None:
         self.impl, self.case, self.device = impl, case, impl.device
         self.calls = 0
         self.findings = {low_memory.LOW_MEMORY.code: low_memory.LOW_MEMORY} if self.device.low_memory else {}
         self.impl_raised = False
         self._accuracies: list[Accuracy] = []
         self._judged: dict[int, CheckResult] = {}
-        self._draws = 0
+        self.draws = earlier_draws
         self.guard_bytes = GuardBytes()
         self._names = impl.problem.source.inputs
         self.constants = Constants(impl.problem.source, impl.method.constant, self.device)
@@ -110,7 +110,7 @@ class CaseRunner:
     def warm_up_harness(self) -> int:
         """Gives the size of a call's inputs."""
         draw = self.draw()
-        if (size := nested.size_bytes(draw.data)) > _WARM_UP_BYTES:
+        if (size := nested.size_bytes(draw.data)) > WARM_UP_BYTES:
             return size
         data, answer = self.copy_for_impl(draw), self.answer(draw)
         self.device.flush()
@@ -132,9 +132,9 @@ class CaseRunner:
 
     def draw(self, *, exact: bool = False) -> Draw:
         """Inputs with values that no call has had, but for those that the method keeps constant."""
-        self._draws += 1
+        self.draws += 1
         with self.device.harness_memory():
-            return self._with_constants(self._generate(f"{self.impl.process} {self._draws}", exact=exact))
+            return self._with_constants(self._generate(f"{self.impl.process} {self.draws}", exact=exact))
 
     def changed_draw(self, label: str, change: Callable[[dict[str, Any]], dict[str, Any]]) -> Draw:
         """The same for the same label, whatever was drawn before. `change` gets the inputs that are not constant."""
@@ -162,9 +162,9 @@ class CaseRunner:
             return self.copy_for_impl(draw)
         return (*nested.replaced(wanted, nested.tensors(present)), *self._buffers(draw, None))
 
-    def rewrite(self, data: Data, draw: Draw) -> None:
+    def rewrite(self, data: Data, draw: Draw, *, by_kernel: bool = False) -> None:
         """Put other values into tensors that were handed out already."""
-        nested.overwrite(self.varying(data), self.varying(draw.data))
+        nested.overwrite(self.varying(data), self.varying(draw.data), by_kernel=by_kernel)
 
     def poison_buffers(self, data: Data) -> None:
         for buffer in data[len(self._names) :]:

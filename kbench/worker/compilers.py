@@ -20,6 +20,8 @@ _RECOMPILE_LIMIT = Finding(
 
 # Each Triton autotuner that has tuned since the import, with the configurations that it had before.
 _tuned: dict[Any, dict[Any, Any]] = {}
+# The case that is being run, once there is one.
+_case: list[str] = []
 
 
 def has_compiled() -> bool:
@@ -34,12 +36,15 @@ def forget_earlier_cases(case: Case, *, keep_graphs: bool) -> None:
         dynamo.utils.counters.clear()
     for autotuner, before in _tuned.items():
         autotuner.cache = dict(before)
+    _case[:] = [case_text(case)]
+    watch_autotuner()
+
+
+def watch_autotuner() -> None:
+    """If Triton has been imported by now."""
     # A Triton without these has no tuning on disk to keep apart.
     with contextlib.suppress(KeyError, AttributeError):
-        module: Any = sys.modules["triton.runtime.autotuner"]
-        triton_key = _watch_autotuner(module)
-        # A kernel's own key need not hold the sizes, and what is tuned under it is kept on disk.
-        module.triton_key = lambda: f"{triton_key()} {case_text(case)}"
+        _watch_autotuner(sys.modules["triton.runtime.autotuner"])
 
 
 def tuned_on_this_case() -> dict[str, str]:
@@ -65,14 +70,15 @@ def compile_findings(*, expected: bool) -> list[Finding]:
 
 
 @functools.cache
-def _watch_autotuner(module: Any) -> Any:
-    """Gives Triton's own triton_key."""
+def _watch_autotuner(module: Any) -> None:
     triton_key, prune = module.triton_key, module.Autotuner.prune_configs
 
     # Only a call that has to tune gets here, so no timed call pays for it.
     def noting(autotuner: Any, *args: Any, **kwargs: Any) -> Any:
-        _tuned.setdefault(autotuner, dict(autotuner.cache))
+        if _case:
+            _tuned.setdefault(autotuner, dict(autotuner.cache))
         return prune(autotuner, *args, **kwargs)
 
     module.Autotuner.prune_configs = noting
-    return triton_key
+    # A kernel's own key need not hold the sizes, and what is tuned under it is kept on disk.
+    module.triton_key = lambda: " ".join([triton_key(), *_case])

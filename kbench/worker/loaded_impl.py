@@ -1,10 +1,7 @@
 """Load an impl and its op into this process, on the chosen device."""
 
-import contextlib
-import importlib
 import os
 import sys
-import time
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,8 +18,8 @@ from kbench.problems.impls import Impl, reference_impls
 from kbench.problems.importer import load_library_afresh
 from kbench.problems.interface import ImplFunction, Problem
 from kbench.records.schema import FORWARD, Finding, Method
-from kbench.worker.builds import isolate_builds
-from kbench.worker.compilers import has_compiled
+from kbench.worker.builds import isolate_builds, replace_build_lock
+from kbench.worker.compilers import has_compiled, watch_autotuner
 from kbench.worker.configured import Configured
 from kbench.worker.entry_point import import_home, named_function, spread
 from kbench.worker.guard.guard import Guard, SettingsGuard
@@ -61,15 +58,15 @@ def load_into_worker(
     path = Path(os.fsdecode(request.impl))
     sys.argv = [str(path)]
     load_library_afresh(Impl("", path, "", None, request.entry, request.module))
-    problem = prepared.problem if prepared else _load_problem(request)
+    problem = prepared.problem if prepared else problem_on_device(request)
     isolate_builds(path)
     files = follow_revision(path, request.op, recorded=request.process == 0)
-    guard, defaults, began = Guard(problem.modules), _torch_flags(), time.perf_counter()
+    guard, defaults, began = prepared.guard if prepared else new_guard(problem), _torch_flags(), watchdog.clock()
     # Unless the worker was prepared, CUDA is still untouched, so environment variables that the impl sets take effect.
     with watchdog.in_impl(), guard.impl_state(), files.recording():
         module = import_home(problem, path, request.module) if request.entry else problem.import_impl(path)
         flags = _torch_flags()
-    import_s = time.perf_counter() - began
+    import_s = watchdog.clock() - began
     device = prepared.device if prepared else open_device(request.environment, sanitized=request.sanitized)
     problem.open(device, request.seed)
     watchdog.mark_imported()
@@ -114,21 +111,14 @@ def _kernel(request: Load, module: types.ModuleType, configured: Configured, pro
     return configured.bound(problem.kernel(module, path), listed, like)
 
 
-def prepare_worker(request: Prepare, watchdog: Watchdog) -> LoadedImpl:
-    """All that can be made ready before the impl is known."""
-    problem, device = _load_problem(request), open_device(request.environment)
-    problem.open(device, 0)
-    if request.environment.on_gpu:
-        # Triton loads its driver at a process's first launch.
-        with contextlib.suppress(Exception):
-            importlib.import_module("triton.runtime").driver.active.get_current_target()
-    guard = Guard(problem.modules)
-    return LoadedImpl(
-        problem, lambda _: None, None, Path(), device, guard, watchdog, request.method, 0, 0, mode=request.mode
-    )
+def new_guard(problem: Problem) -> Guard:
+    """kbench's own hooks come first. Taken for the impl's patches, they would be swapped in and out at every call."""
+    replace_build_lock()
+    watch_autotuner()
+    return Guard(problem.modules)
 
 
-def _load_problem(request: Load | Prepare) -> Problem:
+def problem_on_device(request: Load | Prepare) -> Problem:
     select_device(request.environment)
     return MODE_BY_NAME[request.mode].problem(load_problem(request.op))
 

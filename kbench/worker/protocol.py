@@ -19,6 +19,8 @@ from kbench.timing.sampler import Samples
 # id or exit code.
 NUMBER = struct.Struct("q")
 
+NO_FLOAT64 = Finding("no-float64", "there was no room to run the reference in float64, so only its own check was used.")
+
 
 class Describe(Struct, tag=True):
     """Report the device, and make sure that these ops can be imported."""
@@ -39,6 +41,8 @@ class Load(Struct, tag=True):
     entry: str | None = None
     module: str | None = None
     saved: list[Saved] = []
+    # Other jobs' workers use the GPU too, but for the requests that time something.
+    overlaps: bool = False
 
 
 class Configure(Struct, tag=True):
@@ -55,13 +59,15 @@ class Prepare(Struct, tag=True):
     environment: Environment
     case: Case
     mode: str
+    # For a job's first worker, whose checks use many more of torch's kernels.
+    checks: bool = False
 
 
 class WarmUp(Struct, tag=True):
     """Run the harness's own part of a call, so that its libraries load while another worker is busy."""
 
     case: Case
-    # Also call the impl once. That is safe only after another worker has finished its builds and its tuning.
+    # Also warm the impl up. That is safe only after another worker has finished its builds and its tuning.
     with_impl: bool = False
 
 
@@ -124,8 +130,16 @@ class Release(Struct, tag=True):
     """Give the current case's memory back."""
 
 
+class UseGpu(Struct, tag=True):
+    """A worker sends this ahead of its reply, and waits until it comes back."""
+
+    exclusive: bool
+
+
 class Described(Struct, tag=True):
     environment: Environment
+    # Whether any of the ops says how many bytes or FLOPs a call takes.
+    has_work: bool
 
 
 class FilesInUse(Struct):
@@ -211,6 +225,7 @@ Reply = (
     | Traced
     | Inspected
     | EnergyMeasured
+    | UseGpu
     | Done
     | Failure
     | Unusable

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from multiprocessing.connection import Connection
 
 import msgspec
@@ -36,10 +37,18 @@ def serve(descriptor: int, watchdog: int) -> None:
     # The parent sends this before it kills a worker that hangs, to learn where.
     faulthandler.register(signal.SIGUSR1, all_threads=True)
     flush_c_streams = ctypes.CDLL(None).fflush
-    session = Session(Watchdog(watchdog))
+
+    def ask_for_gpu(exclusive: bool) -> None:
+        protocol.send(channel, protocol.UseGpu(exclusive))
+        # Requests that were posted earlier come first.
+        while not isinstance(message := protocol.receive(channel, Request | protocol.UseGpu), protocol.UseGpu):
+            posted.append(message)
+
+    posted: deque[Request] = deque()
+    session = Session(Watchdog(watchdog), ask_for_gpu)
     while True:
         try:
-            request = protocol.receive(channel, Request)
+            request = posted.popleft() if posted else protocol.receive(channel, Request)
         except (EOFError, OSError, msgspec.DecodeError):
             return
         reply = session.answer(request)

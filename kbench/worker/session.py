@@ -1,6 +1,8 @@
 """What a worker keeps from one request to the next, and its answer to each."""
 
+import contextlib
 import gc
+from collections.abc import Callable
 from dataclasses import replace
 
 from kbench.devices.choose import describe_device
@@ -12,36 +14,44 @@ from kbench.records.failure import Rejected
 from kbench.records.schema import Case
 from kbench.text import encodable
 from kbench.worker import protocol
+from kbench.worker.autotuning import Autotuning
 from kbench.worker.case_runner import CaseRunner
 from kbench.worker.causes.launches import with_failed_launch
 from kbench.worker.checks.audit import audit
 from kbench.worker.checks.calls import check_case
 from kbench.worker.compilers import forget_earlier_cases
 from kbench.worker.failures import classify
-from kbench.worker.loaded_impl import LoadedImpl, load_into_worker, prepare_worker
+from kbench.worker.loaded_impl import LoadedImpl, load_into_worker
 from kbench.worker.low_memory import can_make_room, kept_by_impl, too_large
+from kbench.worker.prepare import prepare_worker
 from kbench.worker.profiling.costs import inspect_call, measure_call_energy
 from kbench.worker.profiling.tracing import call_under_ncu, trace_calls
 from kbench.worker.roofline import RooflineKernels
 from kbench.worker.stress.check import StressCheck
-from kbench.worker.timed_calls import ImplTimer
+from kbench.worker.timed_calls import ImplTimer, warm_up_early
 from kbench.worker.watchdog import Watchdog
 
 
 class Session:
-    def __init__(self, watchdog: Watchdog) -> None:
-        self._watchdog = watchdog
+    def __init__(self, watchdog: Watchdog, ask_for_gpu: Callable[[bool], None]) -> None:
+        self._watchdog, self._autotuning = watchdog, Autotuning(watchdog, ask_for_gpu)
         self._load: protocol.Load | None = None
         self._impl: LoadedImpl | None = None
         self._case: Case | None = None
         self._runner: CaseRunner | None = None
         self._timer: ImplTimer | None = None
         self._stress: StressCheck | None = None
+        # The warm-up calls that were made on this case ahead of its timing.
+        self._early_calls = 0
+        # How many inputs this case has had. None may come again, or an impl could remember its answer.
+        self._draws = 0
         self._roofline: RooflineKernels | None = None
 
     def answer(self, request: protocol.Request) -> protocol.Reply:
+        has_gpu = isinstance(request, protocol.Time | protocol.TraceCalls)
         try:
-            return self._answer(request)
+            with contextlib.nullcontext() if has_gpu else self._autotuning.watching():
+                return self._answer(request)
         except UserError as error:
             return protocol.Unusable(encodable(str(error)))
         except Rejected as rejection:
@@ -52,19 +62,19 @@ class Session:
     def _answer(self, request: protocol.Request) -> protocol.Reply:
         match request:
             case protocol.Describe():
-                for op in (op for op in request.ops if not op.runs_in_sets):
-                    load_problem(op)
-                return protocol.Described(describe_device(request.device))
+                modules = [each for op in request.ops if not op.runs_in_sets for each in load_problem(op).modules]
+                has_work = any(hasattr(each, "work") for each in modules)
+                return protocol.Described(describe_device(request.device), has_work)
             case protocol.MeasureRoofline():
                 self._roofline = self._roofline or RooflineKernels(request)
                 if request.parts != "nothing":
                     return protocol.RooflineMeasured(self._roofline.measure(products=request.parts == "all"))
             case protocol.Prepare():
                 self._impl = prepare_worker(request, self._watchdog)
-                CaseRunner(self._impl, request.case).warm_up_harness()
-                self._release()
             case protocol.Load():
                 self._load = request
+                if request.overlaps:
+                    self._autotuning.install(builds_ahead=request.process == 0)
                 self._impl, loaded = load_into_worker(request, self._watchdog, self._impl)
                 return loaded
             case protocol.Configure():
@@ -76,7 +86,7 @@ class Session:
         return protocol.Done()
 
     def _answer_within_memory(self, request: protocol.CaseRequest) -> protocol.Reply:
-        assert self._impl
+        assert self._impl and self._load
         device = self._impl.device
         try:
             reply = self._answer_on_case(request)
@@ -85,7 +95,8 @@ class Session:
                 return self._answer_on_case(request)
             return reply
         except Exception as error:
-            if can_make_room(error, device):
+            # Beside other jobs it is quicker to start again when they have gone.
+            if can_make_room(error, device) and not self._load.overlaps:
                 failure = None
             elif is_out_of_memory(error) and device.low_memory and self._runner and not self._runner.impl_raised:
                 failure = too_large(error, self._runner.free_bytes, device.free_bytes(), self._runner.work_bytes)
@@ -108,13 +119,13 @@ class Session:
             with self._impl.guard.impl_state():
                 forget_earlier_cases(request.case, keep_graphs=self._impl.compiled_at_import)
             self._impl.configured.choose(request.case)
-            self._case = request.case
-        runner = self._runner = self._runner or CaseRunner(self._impl, request.case)
+            self._case, self._early_calls, self._draws = request.case, 0, 0
+        runner = self._runner = self._runner or CaseRunner(self._impl, request.case, self._draws)
         match request:
             case protocol.WarmUp():
-                input_bytes = runner.warm_up_harness()
+                input_bytes = 0 if request.with_impl else runner.warm_up_harness()
                 if request.with_impl:
-                    runner.accept(runner.plain_call(runner.draw()))
+                    self._early_calls = warm_up_early(runner)
                 return protocol.Done(input_bytes=input_bytes)
             case protocol.Check():
                 checked = check_case(runner, request.seeds)
@@ -126,7 +137,7 @@ class Session:
                 self._stress = self._stress or StressCheck(runner)
                 return self._stress.check(request.kind)
             case protocol.Time():
-                self._timer = self._timer or ImplTimer(runner, warms_up=request.warm_up)
+                self._timer = self._timer or ImplTimer(runner, self._early_calls, warms_up=request.warm_up)
                 return self._timer.take(request.count)
             case protocol.TraceCalls():
                 return trace_calls(runner, request.calls)
@@ -147,5 +158,6 @@ class Session:
 
     def _release(self) -> None:
         assert self._impl
+        self._draws = self._runner.draws if self._runner else self._draws
         self._runner = self._timer = self._stress = None
         self._impl.device.release_memory()

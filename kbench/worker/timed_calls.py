@@ -76,19 +76,19 @@ class ImplCall:
 
 
 class ImplTimer:
-    def __init__(self, runner: CaseRunner, *, warms_up: bool = True) -> None:
+    def __init__(self, runner: CaseRunner, early_calls: int = 0, *, warms_up: bool = True) -> None:
         self._runner, self._calls = runner, 0
         runner.require_support()
         call = runner.warm_up()
         block_us = max(block_us_for(call.timing.host_us), low_memory.BLOCK_US * runner.device.low_memory)
         self._sampler = Sampler(runner.device, runner.impl.method, block_us)
         self._moved_bytes, timing = _moved_bytes(runner, call), call.timing
-        at_once = _BATCH_BYTES // (1 + nested.size_bytes(call.data)) + 1
+        unchecked_calls = _unchecked_calls(runner, call)
         method = timing_method(runner.impl.method)
         self._batches = method.batching and Batches(runner, method.batching, f" (in a {method.label})", call)
         del call  # A large case has no room for the tensors of two calls.
         if warms_up and not runner.device.low_memory:
-            warm_up(_unchecked_calls(runner, at_once), timing)
+            warm_up(unchecked_calls, timing, early_calls)
         self._tuning = tuned_configs(runner.impl.folder) | tuned_on_this_case()
 
     def take(self, count: int | None) -> Samples:
@@ -118,6 +118,15 @@ class ImplTimer:
             )
 
 
+def warm_up_early(runner: CaseRunner) -> int:
+    """While other workers are busy too. Gives the number of calls, which the timer need not make again."""
+    runner.require_support()
+    call = runner.warm_up()
+    calls, timing = _unchecked_calls(runner, call), call.timing
+    del call
+    return 0 if runner.device.low_memory else warm_up(calls, timing)
+
+
 def call_for_profiler(runner: CaseRunner, role: str, block_us: float, around: Around) -> Timing:
     """It is staged and checked as a timed call is, but gives no sample."""
     call, method = ImplCall(runner, runner.draw(), role, around), runner.impl.method
@@ -126,9 +135,9 @@ def call_for_profiler(runner: CaseRunner, role: str, block_us: float, around: Ar
     return timing
 
 
-def _unchecked_calls(runner: CaseRunner, at_once: int) -> Callable[[int], None]:
+def _unchecked_calls(runner: CaseRunner, like: FinishedCall) -> Callable[[int], None]:
     """Gives a function that calls the impl on new inputs and waits, with no flush, snapshot or reference."""
-    impl = runner.impl
+    impl, at_once = runner.impl, _BATCH_BYTES // (1 + nested.size_bytes(like.data)) + 1
 
     # The clock decides how many of these calls there are, so they draw from a series of their own. The timed calls
     # then get the same inputs whenever a command is repeated.

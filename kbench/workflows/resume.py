@@ -1,5 +1,6 @@
 """Finish an interrupted run, if all that it measured is still as it was."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from kbench.problems.configs import read_choices
 from kbench.problems.formats import load_op
 from kbench.problems.hashes import impl_hash, op_hash
 from kbench.problems.impls import load_impl
+from kbench.problems.op import Op
 from kbench.records import store
 from kbench.records.labels import impl_file
-from kbench.records.schema import MODES, TIMED_KINDS, Environment, Job, Run
+from kbench.records.schema import MODES, RESUMED_BY, Environment, Job, Run
 from kbench.system.paths import is_file
 from kbench.timing.methods import find_method, method_name
 
@@ -37,7 +39,7 @@ def resume_on_device(run: Run, path: Path, device: str, progress: Progress, step
 
 
 def require_resumable(run: Run, path: Path) -> None:
-    if run.kind not in TIMED_KINDS or not run.jobs:
+    if run.kind not in RESUMED_BY or not run.jobs:
         raise UserError(f"{path}: only a run that `kbench run` or `kbench nightly` started can be resumed")
     # Saving it again would drop whatever this version cannot read.
     unknown = [f"the method {job.method.name}" for job in run.jobs if not find_method(job.method)]
@@ -54,15 +56,15 @@ def config_of(run: Run, device: str, out: Path) -> RunConfig:
 
 
 def tasks_of(run: Run) -> list[Task]:
-    return [_task(run, job) for job in run.jobs]
+    op_of, hash_of = functools.cache(load_op), functools.cache(lambda target, mode: op_hash(op_of(target), mode))
+    return [_task(run, job, op_of(job.target), hash_of(job.target, job.mode)) for job in run.jobs]
 
 
-def _task(run: Run, job: Job) -> Task:
-    op = load_op(job.target)
+def _task(run: Run, job: Job, op: Op, definition: str) -> Task:
     path = impl_file(job)
     if not is_file(path):
         raise _refusal(run, f"{job.file} is not there. Resume from the folder where the run was started")
-    if op_hash(op, job.mode) != job.op_hash:
+    if definition != job.op_hash:
         raise _refusal(run, f"the definition of {job.op} has changed")
     impl = load_impl(job.impl, path, job.entry, job.module)
     if impl_hash(impl) != job.impl_hash:

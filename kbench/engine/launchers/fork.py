@@ -5,7 +5,8 @@ import os
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from kbench.engine.process import Launcher, Worker
@@ -18,7 +19,7 @@ _SHUTDOWN_S = 10
 
 class ForkServer:
     def __init__(self, control: socket.socket) -> None:
-        self._control = control
+        self._control, self._one_at_a_time = control, threading.Lock()
 
     def start(self, channel: int, log: int, watchdog: int) -> int:
         return self._ask(0, [channel, log, watchdog])
@@ -28,7 +29,7 @@ class ForkServer:
         return self._ask(pid, [])
 
     def _ask(self, number: int, descriptors: list[int]) -> int:
-        with contextlib.suppress(OSError):
+        with self._one_at_a_time, contextlib.suppress(OSError):
             socket.send_fds(self._control, [NUMBER.pack(number)], descriptors)
             if reply := self._control.recv(NUMBER.size):
                 return int(NUMBER.unpack(reply)[0])
@@ -36,7 +37,8 @@ class ForkServer:
 
 
 @contextlib.contextmanager
-def open_launcher() -> Iterator[Launcher]:
+def open_launcher(variables: Mapping[str, str] = {}) -> Iterator[Launcher]:
+    """The user's own environment variables come before `variables`."""
     ours, theirs = socket.socketpair()
     with ours, tempfile.TemporaryFile() as output:
         with theirs:
@@ -47,6 +49,7 @@ def open_launcher() -> Iterator[Launcher]:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                env={**variables, **os.environ},
                 # Ctrl-C then reaches the parent alone, which saves the run and ends the workers.
                 start_new_session=True,
             )

@@ -79,7 +79,8 @@ _FOREIGN_DUMMIES: dict[str, _Dummy] = {"zeros": _zeros, "a constant output": _co
 def audit(impl: LoadedImpl, case: Case) -> list[Finding]:
     own = not impl.problem.source.foreign
     # A case runner of its own: the dummies need every input to vary, whatever the method keeps constant.
-    runner = CaseRunner(replace(impl, method=Method()), case)
+    # Its inputs are none that a timed call will get, since their answers may stay in free memory.
+    runner = CaseRunner(replace(impl, method=Method(), process=-1 - impl.process), case)
     try:
         with runner.device.harness_memory():
             weak = ", ".join(_passing_dummies(runner) if own else _passing_foreign_dummies(runner))

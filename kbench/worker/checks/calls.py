@@ -1,7 +1,5 @@
 """The untimed calls that a case must pass, each aimed at one way for a kernel to be wrong."""
 
-import time
-
 import torch
 
 from kbench.numerics import nested
@@ -46,9 +44,9 @@ def _first_call(runner: CaseRunner) -> tuple[float, int, str | None]:
     draw = runner.draw()
     data = runner.copy_for_impl(draw)
     runner.device.synchronize()
-    began = time.perf_counter()
+    began = runner.impl.watchdog.clock()
     call = runner.call(draw, data)
-    elapsed = time.perf_counter() - began
+    elapsed = runner.impl.watchdog.clock() - began
     del data  # The reference may need their room.
     aliased = aliased_input(runner, call)
     runner.accept(call)
@@ -102,7 +100,7 @@ def _on_late_inputs(runner: CaseRunner, host_us: float) -> None:
 
         def deliver() -> None:
             runner.device.block(block_us)
-            runner.rewrite(data, draw)
+            runner.rewrite(data, draw, by_kernel=True)
 
         return runner.call(draw, data, deliver)
 

@@ -7,15 +7,14 @@ from kbench.numerics.soundness import MOST_ROUNDING, sound_answer
 from kbench.problems.interface import Draw
 from kbench.records.schema import Finding
 from kbench.worker.case_runner import CaseRunner
-
-_NO_ROOM = Finding("no-float64", "there was no room to run the reference in float64, so only its own check was used.")
+from kbench.worker.protocol import NO_FLOAT64
 
 
 def imprecise(runner: CaseRunner, draw: Draw, outcome: Outcome) -> Finding | None:
     problem = runner.impl.problem
     call = problem.reference_call(draw) if problem.source.foreign and not runner.impl.is_reference else None
     if not call or runner.device.low_memory:
-        return _NO_ROOM if call else None
+        return NO_FLOAT64 if call else None
     try:
         if not (answer := sound_answer(call)):
             return None
@@ -28,7 +27,7 @@ def imprecise(runner: CaseRunner, draw: Draw, outcome: Outcome) -> Finding | Non
         causes = [verdict.problem and f"Against float64, {verdict.problem}", lower_precision(call, outcome)]
     except Exception as failure:
         if is_out_of_memory(failure):
-            return _NO_ROOM
+            return NO_FLOAT64
         raise
     message = ". ".join(
         ["passes the problem's own check, but is less precise than its reference", *filter(None, causes)]

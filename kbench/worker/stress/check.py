@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -76,6 +76,12 @@ class StressCheck:
         except _ReferenceFault:
             return Stressed(raised=True)
         return Stressed(raised=self._raised)
+
+    def warm_up(self, kinds: Iterable[str]) -> None:
+        """Make the inputs and call nothing on them, which loads the kernels that it takes."""
+        for changes in (each for kind in kinds for each in self._plans.get(kind, ())):
+            for change in changes[:1]:
+                _drawn(self._runner, change)
 
     @functools.cached_property
     def _plans(self) -> dict[str, list[list[Change]]]:

@@ -9,7 +9,7 @@ from kbench.errors import NoAnswer, UserError
 from kbench.records import store
 from kbench.records.comparison import ACCEPTABLE, Row
 from kbench.records.lookup import open_run
-from kbench.records.schema import TIMED_KINDS, Pin, Result, Run, row_key
+from kbench.records.schema import QUICK, TIMED_KINDS, Pin, Result, Run, row_key
 from kbench.selection.stored_rows import RowFilter, filter_rows
 from kbench.text import Notice, counted, encodable
 from kbench.workflows.nightly.verdicts import judge_nightly, load_past
@@ -65,7 +65,8 @@ def _source(change: BaselineChange, warn: Notice) -> Run:
     if not run.complete:
         raise UserError(f"{path} is incomplete, so it cannot go into the baseline")
     if run.kind not in TIMED_KINDS:
-        raise UserError(f"{path} is from `kbench {run.kind}`, and a baseline comes from `run` or `nightly`")
+        command = "run --quick" if run.kind == QUICK else run.kind
+        raise UserError(f"{path} is from `kbench {command}`, and a baseline comes from `run` or `nightly`")
     return run
 
 

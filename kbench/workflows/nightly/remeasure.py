@@ -39,6 +39,8 @@ def _remeasured(runner: JobRunner, result: Result) -> Result:
     try:
         if pool.one_case_each or pool.workers.keys() - set(numbers):
             pool.end_workers()
+        if not pool.loaded:
+            pool.worker(numbers[0])
         pool.start_in_background(numbers, WarmUp(result.case))
         pool.wait()
         runner.add_turns(result, list(runner.more_turns(result.case, numbers, result.processes[0])))

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
 from kbench.engine.config import RunConfig
 from kbench.engine.context import describe, with_commit
 from kbench.engine.execute import Steps, mark_complete, saved_if_stopped
@@ -18,14 +16,16 @@ from kbench.errors import UserError
 from kbench.records import store
 from kbench.records.labels import case_text
 from kbench.records.results import job_key
-from kbench.records.schema import Environment, Result, Run, Shard, SlurmOptions
+from kbench.records.schema import Environment, Result, Run, Shard, SlurmOptions, row_key
 from kbench.workflows.resume import environment_mismatch, tasks_of
 from kbench.workflows.shard.local import LocalShards
 from kbench.workflows.shard.process import ShardLauncher, shard_command
+from kbench.workflows.shard.shares import Share, shard_of, sharing, undone
 from kbench.workflows.shard.slurm import SlurmShards, require_slurm
 
-# An op and a case. All its impls are measured in one shard, so that they are compared on one GPU.
-_OpCase = tuple[str, str]
+# Reading the shards' files takes longer as they grow, and is not to take more than this share of the time.
+_MERGING_SHARE = 0.1
+
 # Gives the results that a shard would have measured further, had it finished.
 Unfinished = Callable[[Run], list[Result]]
 
@@ -48,7 +48,7 @@ def start_sharded(config: RunConfig, slurm: SlurmOptions | None, progress: Progr
     run, _ = plan_run(config, environment, selections, progress.notice, on_gpu=on_gpu)
     run.devices, run.slurm = devices, slurm
     steps.begin(run)
-    return _run_shards(run, store.run_path(config.out, run), _undone(run, []), progress, steps)
+    return _run_shards(run, store.run_path(config.out, run), undone(run, []), progress, steps)
 
 
 def resume_sharded(run: Run, path: Path, progress: Progress, steps: Steps, unfinished: Unfinished) -> Run:
@@ -61,7 +61,7 @@ def resume_sharded(run: Run, path: Path, progress: Progress, steps: Steps, unfin
             _merge(run, path, index, progress)
             shard.problem = shard.problem or (None if shard.complete else "it was cut short")
     again = [result for result in unfinished(run) if not run.shards[result.shard or 0].complete]
-    return _run_shards(run, path, _undone(run, again), progress, steps)
+    return _run_shards(run, path, undone(run, again), progress, steps)
 
 
 def _devices(written: str, first: Environment) -> list[str]:
@@ -70,16 +70,16 @@ def _devices(written: str, first: Environment) -> list[str]:
     return [f"cuda:{index}" for index in range(first.cards or 0)] or ["cpu"]
 
 
-def _run_shards(run: Run, path: Path, cases: Sequence[_OpCase], progress: Progress, steps: Steps) -> Run:
-    # A case that was left half-way starts again.
-    restarted = set(cases)
-    run.results = [result for result in run.results if (result.op, case_text(result.case)) not in restarted]
-    count = min(len(cases), run.slurm.shards if run.slurm else len(run.devices))
+def _run_shards(run: Run, path: Path, shares: Sequence[Share], progress: Progress, steps: Steps) -> Run:
+    # What was left half-way starts again.
+    restarted, share_of = set(shares), sharing(run)
+    run.results = [result for result in run.results if share_of(result, result.case) not in restarted]
+    count = min(len(shares), run.slurm.shards if run.slurm else len(run.devices))
     indices = range(len(run.shards), len(run.shards) + count)
     files = [_shard_file(path, index) for index in indices]
     for turn, file in enumerate(files):
         store.check_writable(file.parent)
-        store.save(_shard_of(run, set(cases[turn::count])), file)
+        store.save(shard_of(run, set(shares[turn::count])), file)
     launcher: ShardLauncher = SlurmShards(run.slurm) if run.slurm else LocalShards(run.devices)
     with saved_if_stopped(run, path):
         try:
@@ -88,10 +88,13 @@ def _run_shards(run: Run, path: Path, cases: Sequence[_OpCase], progress: Progre
             store.save(run, path)
             progress.began(run, path, sum(len(job.cases) for job in run.jobs))
             progress.notice(f"Measuring in: {', '.join(places) or 'nothing is left'}")
+            merging_s = 0.0
             while not all(run.shards[index].complete for index in indices) and launcher.running():
-                time.sleep(launcher.poll_s)
+                time.sleep(max(launcher.poll_s, merging_s / _MERGING_SHARE))
+                began = time.monotonic()
                 for index in indices:
                     _merge(run, path, index, progress)
+                merging_s = time.monotonic() - began
         except BaseException:
             launcher.stop()
             raise
@@ -108,31 +111,6 @@ def _run_shards(run: Run, path: Path, cases: Sequence[_OpCase], progress: Progre
     return run
 
 
-def _undone(run: Run, again: Sequence[Result]) -> list[_OpCase]:
-    done = {(job_key(each), case_text(each.case)) for each in run.results if each.role == "benchmark"}
-    done -= {(job_key(each), case_text(each.case)) for each in again}
-    rows = ((job_key(job), case_text(case)) for job in run.jobs for case in job.cases)
-    return list(dict.fromkeys((key[0], case) for key, case in rows if (key, case) not in done))
-
-
-def _shard_of(run: Run, cases: set[_OpCase]) -> Run:
-    jobs = [
-        msgspec.structs.replace(job, cases=[case for case in job.cases if (job.op, case_text(case)) in cases])
-        for job in run.jobs
-    ]
-    return msgspec.structs.replace(
-        run,
-        environment=Environment(),
-        whole_ops={},
-        problem_set=[],
-        devices=[],
-        slurm=None,
-        shards=[],
-        jobs=[job for job in jobs if job.cases],
-        results=[],
-    )
-
-
 def _merge(run: Run, path: Path, index: int, progress: Progress) -> None:
     shard, part = run.shards[index], None
     with contextlib.suppress(UserError):
@@ -147,7 +125,7 @@ def _merge(run: Run, path: Path, index: int, progress: Progress) -> None:
         return
     run.limits, shard.complete = run.limits or part.limits, part.complete
     others = [result for result in run.results if result.shard != index]
-    known = sum(result.shard == index for result in run.results)
+    known = {(row_key(result), result.role) for result in run.results if result.shard == index}
     # Each shard checks the test cases for itself, and one failure of an impl's is enough.
     tested = {job_key(result) for result in others if result.role == "test"}
     own = [each for each in part.results if each.role != "test" or job_key(each) not in tested]
@@ -156,9 +134,9 @@ def _merge(run: Run, path: Path, index: int, progress: Progress) -> None:
     places = {(job_key(job), case_text(case)): 0 for job in run.jobs for case in (*job.tests, *job.cases)}
     order = {place: number for number, place in enumerate(places)}
     run.results = sorted([*others, *own], key=lambda each: order.get((job_key(each), case_text(each.case)), 0))
-    if own[known:]:
+    if new := [result for result in own if (row_key(result), result.role) not in known]:
         store.save(run, path)
-    for result in own[known:]:
+    for result in new:
         progress.finished(result)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from kbench.devices.nvidia import nvml
 from kbench.engine.context import RunContext, with_commit
 from kbench.engine.execute import mark_complete
+from kbench.engine.idle_workers import IdleWorkers, can_use_idle_workers, preparation
 from kbench.engine.job_runner import JobRunner
 from kbench.engine.jobs import job_results
 from kbench.engine.lock import gpu_lock, is_timing
@@ -23,9 +24,7 @@ from kbench.records import store
 from kbench.records.results import JobKey, job_key
 from kbench.records.schema import Result, Run
 from kbench.system.outputs import make_folder
-from kbench.worker.protocol import Prepare
 from kbench.workflows.watch.files import WatchedFiles
-from kbench.workflows.watch.idle_workers import IdleWorkers, can_use_idle_workers
 
 _NOT_TRACED = "a round of --watch traces no call, so that it answers sooner"
 
@@ -168,9 +167,8 @@ class Rounds:
         with contextlib.suppress(UserError):  # A file that is being replaced is the next round's concern.
             if not can_use_idle_workers(impl_sources(task.impl).values()):
                 return
-        job = task.job
-        request = Prepare(task.op.source(), job.method, environment, (task.op.test or job.cases)[0], job.mode)
-        self._idle.prepare(self._worker_state(task), request, self._context.pool_size)
+        numbers = range(self._context.config.settings.processes)
+        self._idle.prepare(self._worker_state(task), [preparation(task, environment, first=not n) for n in numbers])
         with contextlib.suppress(_Saved):
             self._idle.wait(self._interrupt)
 

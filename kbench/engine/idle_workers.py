@@ -1,12 +1,14 @@
-"""Workers that start CUDA while a watch waits, so that a round need only import the impl."""
+"""Workers that start CUDA ahead of time, so that a job need only import the impl."""
 
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
+from kbench.engine.plan import Task
 from kbench.engine.process import Launcher, Worker, end_together
 from kbench.errors import UserError
 from kbench.records.failure import Rejected
+from kbench.records.schema import Environment
 from kbench.worker.protocol import Prepare
 
 _POLL_S = 0.02
@@ -20,6 +22,12 @@ def can_use_idle_workers(sources: Iterable[bytes]) -> bool:
     return not any(map(_SETS_VARIABLES.search, sources))
 
 
+def preparation(task: Task, environment: Environment, *, first: bool) -> Prepare:
+    """A job's first worker is the one that checks."""
+    job = task.job
+    return Prepare(task.op.source(), job.method, environment, (task.op.test or job.cases)[0], job.mode, checks=first)
+
+
 class IdleWorkers:
     """`prepared_for` stands for all that went into preparing them. They serve only a job with the same."""
 
@@ -28,9 +36,9 @@ class IdleWorkers:
         self._prepared_for: object = None
         self.workers: list[Worker] = []
 
-    def prepare(self, prepared_for: object, request: Prepare, count: int) -> None:
+    def prepare(self, prepared_for: object, requests: Sequence[Prepare]) -> None:
         self.keep_for(prepared_for)
-        while len(self.workers) < count:
+        for request in requests[len(self.workers) :]:
             self.workers.append(self._launcher(None, self._timeout_s))
             self.workers[-1].post(request)
 
@@ -40,7 +48,7 @@ class IdleWorkers:
         self._prepared_for = prepared_for
 
     def wait(self, interrupt: Callable[[], None]) -> None:
-        """Until all are ready. One that failed is dropped without a word: its fault is not the next version's."""
+        """Until all are ready. One that failed is dropped without a word: its fault is not the next impl's."""
         deadline = time.monotonic() + _PATIENCE_S
         for worker in list(self.workers):
             while worker.busy(_POLL_S) and time.monotonic() < deadline:
