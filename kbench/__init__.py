@@ -6,6 +6,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Comparison",
+    "Evaluator",
     "Finding",
     "Kernel",
     "Result",
@@ -27,6 +28,7 @@ __all__ = [
 # name here, so none may be named like an export.
 _HOMES = {
     "api.callables": ("bench", "check"),
+    "api.evaluating": ("Evaluator",),
     "api.running": ("run",),
     "api.stored": ("compare", "load"),
     "api.timing": ("measure",),
@@ -38,6 +40,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from kbench.api.callables import bench, check
+    from kbench.api.evaluating import Evaluator
     from kbench.api.running import run
     from kbench.api.stored import compare, load
     from kbench.api.timing import measure
@@ -52,7 +55,7 @@ else:
 
         for home, names in _HOMES.items():
             if name in names:
-                if name in ("run", "compare", "measure", "check", "bench"):
+                if name in ("run", "compare", "measure", "check", "bench", "Evaluator"):
                     import_module("kbench.system.support").require_supported_system()
                 globals()[name] = getattr(import_module(f"kbench.{home}"), name)
                 return globals()[name]

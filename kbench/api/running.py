@@ -1,14 +1,13 @@
 """`kbench run` as a function."""
 
-import contextlib
 import gc
-import sys
 import traceback
 from collections.abc import Collection, Iterable
 from typing import Literal
 
 from kbench.api import arguments
 from kbench.api.arguments import CaseSpec, Name
+from kbench.api.callers_gpus import callers_gpus
 from kbench.engine.config import DEFAULTS, MethodChoice, RunConfig, checked_device, checked_tag, seed_or_random
 from kbench.engine.progress import Progress
 from kbench.problems.stress_kinds import DEFAULT_STRESS
@@ -67,7 +66,7 @@ def run(
         device=checked_device(str(device)),
         out=arguments.folder(out),
         tag=None if tag is None else checked_tag(arguments.text("tag", tag, "a name")),
-        callers_gpus=_callers_gpus(),
+        callers_gpus=callers_gpus(),
     )
     progress = Progress(arguments.notice)
     try:
@@ -84,16 +83,3 @@ def run(
 
 def _names(kind: str, given: object, known: Collection[str]) -> tuple[str, ...]:
     return chosen(kind, [arguments.text(kind, each, "a name") for each in arguments.several(given)], known)
-
-
-def _callers_gpus() -> tuple[str, ...]:
-    """The UUIDs of the GPUs that this process has open, once its queued work on them is done."""
-    uuids = []
-    # Another thread may be half-way through importing torch.
-    if getattr(sys.modules.get("torch.cuda"), "is_initialized", lambda: False)():
-        torch = sys.modules["torch"]
-        for index in filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())):
-            uuids.append(str(torch.cuda.get_device_properties(index).uuid))
-            with contextlib.suppress(RuntimeError):  # A fault in the caller's context does not reach the workers.
-                torch.cuda.synchronize(index)
-    return tuple(uuids)
