@@ -14,6 +14,8 @@ from kbench.system.reading import read_bytes
 
 
 def impl_hash(impl: Impl) -> str:
+    if impl.broken:
+        return _digest([])
     return _digest([*impl_sources(impl).values(), *([impl.entry.encode()] if impl.entry else [])])
 
 

@@ -10,6 +10,7 @@ from kbench.devices.nvidia.tools import find_tool
 from kbench.errors import UserError
 from kbench.problems.files import named_files, parse_python
 from kbench.problems.modules import module_of
+from kbench.records.failure import Rejected
 from kbench.records.schema import REFERENCE_IMPLS
 from kbench.system.paths import BUILTIN_ROOT, is_file, shown
 from kbench.system.reading import read_bytes
@@ -28,6 +29,8 @@ class Impl:
     # The function that is called in place of custom_kernel, and the module by which the file was named.
     entry: str | None = None
     module: str | None = None
+    # Its file cannot be read, or declares nonsense. Its worker says so in its rows.
+    broken: bool = False
 
     def as_written(self) -> str:
         """What names it after --impl, wherever it lies."""
@@ -60,6 +63,22 @@ def load_impl(name: str, path: Path, entry: str | None = None, module: str | Non
     return replace(impl, summary=(ast.get_docstring(tree) or "").partition("\n")[0], needs=_needs(tree, path))
 
 
+def load_candidate(name: str, path: Path, entry: str | None = None, module: str | None = None) -> Impl:
+    """One of many, which must not stop the command."""
+    try:
+        return load_impl(name, path, entry, module)
+    except UserError:
+        return Impl(name, path, "", None, entry, module, broken=True)
+
+
+def require_loadable(path: Path, entry: str | None, module: str | None) -> None:
+    """In a worker, for what `load_candidate` has let through."""
+    try:
+        load_impl("", path, entry, module)
+    except UserError as error:
+        raise Rejected("error", str(error)) from None
+
+
 def impl_at(path: Path, entry: str | None = None) -> Impl:
     if not is_file(path):
         raise UserError(f"{shown(path)}: no such file")
@@ -69,7 +88,10 @@ def impl_at(path: Path, entry: str | None = None) -> Impl:
 
 def leaderboard_named(path: Path) -> str | None:
     """The leaderboard that a GPU MODE submission says it is for."""
-    match = _POPCORN.search(read_bytes(path))
+    try:
+        match = _POPCORN.search(read_bytes(path))
+    except UserError:  # Loading the impl reports that.
+        return None
     return match[1].decode().lower() if match else None
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kbench.problems.cases import Param, loose_case, make_case
+from kbench.problems.files import files_in
 from kbench.problems.impls import reference_impls
 from kbench.problems.stress_kinds import STRESS_KINDS
 from kbench.records.schema import Case, RankingRule
@@ -20,6 +21,8 @@ class Format:
     loader: str
     # An op's impls that are found by name.
     impls: Callable[["Op"], dict[str, Path]]
+    # The files in a folder that may be this op's impls.
+    impls_in: Callable[["Op", Path], list[Path]] = lambda _, folder: files_in(folder, ".py")
     # A foreign problem is named by its path. It declares no parameters, and its tolerance is not ours to change.
     foreign: bool = True
     problem_at: Callable[[Path], "Op | None"] = lambda _: None

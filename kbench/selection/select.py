@@ -8,13 +8,21 @@ from pathlib import Path
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
 from kbench.problems.entry_points import entry_point
-from kbench.problems.impls import Impl, impl_at, load_impl, reference_impls
+from kbench.problems.impls import Impl, impl_at, load_candidate, reference_impls
 from kbench.problems.op import Op
+from kbench.selection.names import named_apart
 from kbench.selection.picks import Selection, with_cases
 from kbench.selection.sweep import swept_specs
-from kbench.selection.targets import find_impl, is_path, op_of_file, selections_for, with_baseline
+from kbench.selection.targets import (
+    find_impls,
+    folder_of_impls,
+    is_path,
+    op_of_file,
+    op_of_folder,
+    selections_for,
+    with_baseline,
+)
 from kbench.system.paths import is_folder, shown, typed_path
-from kbench.text import encodable
 
 
 @dataclass(frozen=True)
@@ -38,28 +46,6 @@ def select(query: Query) -> list[Selection]:
     if specs:
         chosen = with_cases(chosen, specs, "--sweep gives the case" if query.sweeps else "--case")
     return named_apart(chosen)
-
-
-def named_apart(chosen: list[Selection]) -> list[Selection]:
-    """old/kernel.py and new/kernel.py must not share a row."""
-    paths: dict[str, set[Path]] = {}
-    for selection in chosen:
-        paths.setdefault(selection.op.name, set()).update(impl.path for impl in selection.impls if not impl.module)
-
-    def name(op: Op, path: Path) -> str:
-        if found := next((name for name, file in op.named_impls().items() if file == path), None):
-            return found
-        tails = ("/".join(path.with_suffix("").parts[-depth:]) for depth in range(1, len(path.parts) + 1))
-        others = [other.with_suffix("").as_posix() for other in paths[op.name] - {path, op.path}]
-        return next((tail for tail in tails if not any(other.endswith(f"/{tail}") for other in others)), str(path))
-
-    def renamed(op: Op, impl: Impl) -> Impl:
-        own = ":".join(filter(None, [impl.module or name(op, impl.path), impl.entry]))
-        return replace(impl, name=encodable(own))
-
-    return [
-        each if each.in_set else replace(each, impls=[renamed(each.op, one) for one in each.impls]) for each in chosen
-    ]
 
 
 def _multiples(chosen: Sequence[Selection]) -> dict[str, int]:
@@ -86,8 +72,9 @@ def _with_impls(chosen: list[Selection], impls: Sequence[str]) -> list[Selection
             owners = [each.op.name for each in chosen if any(impl.name == point.name for impl in each.impls)]
             if not owners:
                 raise UserError(f"{written}: cannot tell which of {', '.join(ops)} this implements. Name one op.")
-        elif is_path(written):
-            owners = [name for name in ops if ops[name].target == op_of_file(impl_at(Path(written)).path)]
+        elif (folder := folder_of_impls(ops.values(), written)) or is_path(written):
+            target = op_of_folder(folder) if folder else op_of_file(impl_at(Path(written)).path)
+            owners = [name for name in ops if ops[name].target == target]
             if not owners:
                 raise UserError(f"{written}: cannot tell which of {', '.join(ops)} this implements. Name one op.")
         else:
@@ -95,7 +82,7 @@ def _with_impls(chosen: list[Selection], impls: Sequence[str]) -> list[Selection
             if not owners:
                 raise unknown("impl", written, (impl for op in ops.values() for impl in op.named_impls()))
         for name in dict.fromkeys(owners):
-            wanted[name].append(find_impl(ops[name], written))
+            wanted[name] += find_impls(ops[name], written)
     return [
         replace(selection, impls=with_baseline(selection.op, wanted[selection.op.name]), whole=False)
         for selection in chosen
@@ -119,6 +106,6 @@ def _with_solutions(chosen: list[Selection], folders: Sequence[str]) -> list[Sel
         for problem, solutions in kind.solutions_in(path, list(found)).items():
             found[problem] |= solutions
     return [
-        replace(each, impls=with_baseline(each.op, [load_impl(*item) for item in found[each.op.path].items()]))
+        replace(each, impls=with_baseline(each.op, [load_candidate(*item) for item in found[each.op.path].items()]))
         for each in chosen
     ]

@@ -1,7 +1,7 @@
 """What a command's target names: an op, a suite, an impl file, or foreign problems."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
 from kbench.problems.entry_points import entry_point, impl_from
 from kbench.problems.formats import FORMATS, load_op, problem_at, problems_in
-from kbench.problems.impls import Impl, impl_at, leaderboard_named, load_impl
+from kbench.problems.impls import Impl, impl_at, leaderboard_named, load_candidate, load_impl
 from kbench.problems.native.find import op_files
 from kbench.problems.op import Op
 from kbench.records.schema import MODES
@@ -23,6 +23,7 @@ from kbench.system.paths import is_file, is_folder, shown, typed_path
 from kbench.system.project import find_project
 from kbench.system.reading import read_bytes
 from kbench.system.toml import Document, read_document
+from kbench.text import encodable
 from kbench.timing.methods import METHODS
 
 
@@ -63,12 +64,34 @@ def selections_for(target: str) -> list[Selection]:
     return [Selection(load_op(op), [impl], [])]
 
 
+def find_impls(op: Op, written: str, folder: Path = Path()) -> list[Impl]:
+    """One impl, or all those in a folder."""
+    if not (path := folder_of_impls([op], written, folder)):
+        return [find_impl(op, written, folder)]
+    files = [file for file in op.format.impls_in(op, path.resolve()) if file not in op.files]
+    if not files:
+        raise UserError(
+            f"{shown(path)}: this folder holds no impl of {op.name}. Files whose names start with _ are helpers."
+        )
+    return [load_candidate(encodable(file.stem), file) for file in files]
+
+
+def folder_of_impls(ops: Collection[Op], written: str, folder: Path = Path()) -> Path | None:
+    """An impl's name goes before a folder of that name."""
+    path = folder / typed_path(written)
+    if not (written and is_folder(path)) or entry_point(written):
+        return None
+    return None if any(written in op.named_impls() for op in ops) else path
+
+
 def find_impl(op: Op, written: str, folder: Path = Path()) -> Impl:
     """An impl by its name or its module, or by a path that is relative to `folder`."""
     if (point := entry_point(written)) and written not in op.named_impls():
         return impl_from(point, folder)
     if is_path(written):
         path = folder / typed_path(written)
+        if is_folder(path):
+            raise UserError(f"{shown(path)}: this is a folder. Name one impl.")
         in_problem = op.impl_folder and op.impl_folder / written
         return impl_at(in_problem if in_problem and not is_file(path) and is_file(in_problem) else path)
     files = op.named_impls()
@@ -107,6 +130,11 @@ def op_of_file(path: Path) -> str | None:
     named = (is_file(path) and leaderboard_named(path)) or ""
     by_leaderboard = next((name for name in (named, re.sub(r"([_-](v2|py|dev))+$", "", named)) if name in ops), None)
     return by_leaderboard or (shown(folders[0]) if problem_at(folders[0]) else by_folder)
+
+
+def op_of_folder(folder: Path) -> str | None:
+    """That of a file in it which names no op itself."""
+    return op_of_file(folder / "__init__.py")
 
 
 def with_baseline(op: Op, impls: list[Impl]) -> list[Impl]:
@@ -153,11 +181,12 @@ def _suite(path: Path) -> list[Selection]:
         if op is None:
             raise document.error(["ops", name], unknown("op", name, op_files()))
         entry, whole = document.record(["ops", name], _SuiteEntry), _whole_op(op)
-        impls, picks = [], []
+        impls: list[Impl] = []
+        picks = []
         try:
             for index, written in enumerate(entry.impls):
                 where = ("impls", index)
-                impls.append(find_impl(op, written, path.parent))
+                impls += find_impls(op, written, path.parent)
             for index, case in enumerate(entry.cases):
                 where = ("cases", index)
                 if index == MAX_CASES:

@@ -17,7 +17,7 @@ import torch
 from kbench.devices.choose import open_device, select_device
 from kbench.devices.interface import Device
 from kbench.problems.formats import load_problem
-from kbench.problems.impls import Impl, reference_impls
+from kbench.problems.impls import Impl, reference_impls, require_loadable
 from kbench.problems.importer import load_library_afresh
 from kbench.problems.interface import ImplFunction, Problem
 from kbench.records.schema import FORWARD, Finding, Method
@@ -60,6 +60,7 @@ def load_into_worker(
 ) -> tuple[LoadedImpl, Loaded]:
     path = Path(os.fsdecode(request.impl))
     sys.argv = [str(path)]
+    require_loadable(path, request.entry, request.module)
     load_library_afresh(Impl("", path, "", None, request.entry, request.module))
     problem = prepared.problem if prepared else _load_problem(request)
     isolate_builds(path)

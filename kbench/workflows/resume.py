@@ -12,7 +12,7 @@ from kbench.errors import UserError
 from kbench.problems.configs import read_choices
 from kbench.problems.formats import load_op
 from kbench.problems.hashes import impl_hash, op_hash
-from kbench.problems.impls import load_impl
+from kbench.problems.impls import load_candidate
 from kbench.records import store
 from kbench.records.labels import impl_file
 from kbench.records.schema import MODES, TIMED_KINDS, Environment, Job, Run
@@ -64,7 +64,7 @@ def _task(run: Run, job: Job) -> Task:
         raise _refusal(run, f"{job.file} is not there. Resume from the folder where the run was started")
     if op_hash(op, job.mode) != job.op_hash:
         raise _refusal(run, f"the definition of {job.op} has changed")
-    impl = load_impl(job.impl, path, job.entry, job.module)
+    impl = load_candidate(job.impl, path, job.entry, job.module)
     if impl_hash(impl) != job.impl_hash:
         raise _refusal(run, f"the source of {job.file} has changed")
     return Task(op, impl, job, choices=read_choices(impl))

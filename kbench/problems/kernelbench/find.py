@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kbench.errors import UserError
+from kbench.problems.files import files_in
 from kbench.problems.op import Format, Op
+from kbench.records.results import group_by
 from kbench.system.paths import is_file, shown
 from kbench.system.reading import read_bytes
 from kbench.text import encodable
@@ -57,12 +59,12 @@ def _problems_in(folder: Path) -> list[Path]:
 def _solutions_in(folder: Path, problems: Sequence[Path]) -> dict[Path, dict[str, Path]]:
     """For each problem, its solutions by the name of the entry that they belong to."""
     found: dict[Path, dict[str, Path]] = {problem: {} for problem in problems}
+    by_name, by_number = group_by(problems, lambda each: each.name), group_by(problems, _number)
     for path in _python_files(folder):
         sample = _SAMPLE.fullmatch(path.stem)
         level, number = (int(sample[1]), int(sample[2])) if sample else (_level(path), _number(path))
-        near = [each for each in problems if None in (level, _level(each)) or level == _level(each)]
-        named = [each for each in near if each.name == path.name]
-        owners = named or [each for each in near if number is not None and _number(each) == number]
+        numbered = [] if number is None else by_number.get(number, [])
+        owners = _in_level(level, by_name.get(path.name, [])) or _in_level(level, numbered)
         if path in found or not owners:
             continue
         if len(owners) > 1:
@@ -77,6 +79,29 @@ def _solutions_in(folder: Path, problems: Sequence[Path]) -> dict[Path, dict[str
             "or start its name with the problem's number."
         )
     return found
+
+
+def _in_level(level: int | None, problems: Sequence[Path]) -> list[Path]:
+    return [each for each in problems if level is None or _level(each) in (None, level)]
+
+
+def _impls_in(op: Op, folder: Path) -> list[Path]:
+    """Candidates are often just numbered, so only a name that is surely another problem's leaves a file out."""
+    others = {path.name for path in files_in(op.path.parent, ".py")} - {op.path.name}
+
+    def is_anothers(path: Path) -> bool:
+        if sample := _SAMPLE.fullmatch(path.stem):
+            return _number(op.path) not in (None, int(sample[2])) or not _in_level(int(sample[1]), [op.path])
+        return path.name in others and _is_only_a_problem(op.path.with_name(path.name))
+
+    return [path for path in files_in(folder, ".py") if not is_anothers(path)]
+
+
+def _is_only_a_problem(path: Path) -> bool:
+    try:
+        return _is_problem(path) and not _is_solution(path)
+    except UserError:  # A candidate that cannot be read has a row for that.
+        return False
 
 
 def _python_files(folder: Path) -> Iterator[Path]:
@@ -104,6 +129,7 @@ KERNELBENCH = Format(
     title="KernelBench",
     loader="kbench.problems.kernelbench.load",
     impls=lambda op: {op.baseline: op.path},
+    impls_in=_impls_in,
     problem_at=_problem_at,
     problems_in=_problems_in,
     check_target=_check_target,

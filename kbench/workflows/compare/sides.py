@@ -17,8 +17,9 @@ from kbench.problems.sources import impl_sources
 from kbench.records.labels import is_revision, names_an_impl
 from kbench.records.lookup import find_run
 from kbench.records.schema import REFERENCE_IMPLS, ImplPair
+from kbench.selection.names import named_apart
 from kbench.selection.picks import Selection, with_cases
-from kbench.selection.select import Query, named_apart
+from kbench.selection.select import Query
 from kbench.selection.targets import find_impl, is_path, op_of_file, suite_functions
 from kbench.system.git import changed_files
 from kbench.system.paths import is_installed
