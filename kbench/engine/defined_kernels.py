@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from kbench.problems.files import parse_python
+from kbench.problems.formats import packed_sources
 from kbench.problems.sources import sources
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -15,9 +16,10 @@ _KERNEL = re.compile(r"\b__global__\s[\w\s]*?\bvoid\b([^(;]{1,200})\(|\bvoid\s+_
 def defined_kernels(path: Path) -> set[str]:
     """Empty where a name is put together by a macro or a format string, since any launch might then be that one."""
     names: set[str] = set()
-    files = sources(path)
+    packed = packed_sources(path)
+    files = sources(path) if packed is None else packed
     # A package may hold kernels for other impls, which this one never meant to launch.
-    if any(file.suffix == ".py" and file.parent != path.parent for file in files):
+    if packed is None and any(file.suffix == ".py" and file.parent != path.parent for file in files):
         files = {file: source for file, source in files.items() if file.parent == path.parent}
     for file, source in files.items():
         texts = [source.decode(errors="replace")]

@@ -78,10 +78,10 @@ class WorkerPool:
 
 
 def _stage(load: Load, worker: Worker) -> str:
-    """Where a worker was when it failed to load. Only KernelBench, whose problems run in sets, has a second stage."""
-    if not (load.op.runs_in_sets and worker.has_imported()):
+    """Where a worker was when it failed to load."""
+    if not (load.op.constructs and worker.has_imported()):
         return "at import"
-    return f"while constructing {'Model' if load.impl == load.op.path else 'ModelNew'}"
+    return f"while constructing {load.op.constructs[load.impl != load.op.path]}"
 
 
 def fall_back_to_one_worker(failure: Failure, pools: Sequence[WorkerPool]) -> bool:

@@ -1,7 +1,8 @@
 """A run's results as GPU MODE and KernelBench would score them."""
 
+import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from kbench.records.labels import case_text
@@ -27,35 +28,45 @@ def leaderboard_scores(run: Run) -> list[Score]:
 
 def problem_set_scores(run: Run) -> list[ProblemSetScore]:
     """A problem with no solution counts against it, as in KernelBench."""
-    rows = {job_key(each): each for each in run.results if each.op in run.problem_set}
+    rows = group_by((each for each in run.results if each.op in run.problem_set), job_key)
     jobs = [job for job in run.jobs if job.op in run.problem_set and job.impl != run.baselines[job.op]]
     entries = group_by(jobs, lambda job: (job.impl, job.method, job.mode))
     return [_problem_set_score(run, tried, rows) for tried in entries.values()]
 
 
-def _problem_set_score(run: Run, tried: list[Job], rows: dict[JobKey, Result]) -> ProblemSetScore:
-    right = [row for job in tried if (row := rows.get(job_key(job))) and row.status == "pass"]
+def _problem_set_score(run: Run, tried: list[Job], rows: dict[JobKey, list[Result]]) -> ProblemSetScore:
+    """A solution is right if it passes every case. Its speed-up is the geometric mean over them."""
+    given = ((job, rows.get(job_key(job), [])) for job in tried)
+    right = [own for job, own in given if len(own) >= len(job.cases) and {row.status for row in own} == {"pass"}]
     count = len(run.problem_set)
 
-    def speedups(results: list[Result]) -> list[float]:
-        pairs = [(rows.get((row.op, run.baselines[row.op], row.method, row.mode)), ranked_time(row)) for row in results]
-        return [time / own for base, own in pairs if own and base and (time := ranked_time(base))]
+    def speedup(row: Result) -> float | None:
+        bases = rows.get((row.op, run.baselines[row.op], row.method, row.mode), [])
+        time, own = next((ranked_time(each) for each in bases if each.case == row.case), None), ranked_time(row)
+        return time / own if time and own else None
 
-    def fast_p(results: list[Result]) -> dict[str, float]:
+    def speedups(solutions: list[list[Result]]) -> list[float]:
+        ratios = ((own, list(filter(None, map(speedup, own)))) for own in solutions)
+        return [math.prod(one ** (1 / len(own)) for one in each) for own, each in ratios if len(each) == len(own)]
+
+    def finds(own: list[Result], codes: Collection[str]) -> bool:
+        return any(has_finding(row, codes) for row in own)
+
+    def fast_p(results: list[list[Result]]) -> dict[str, float]:
         ratios, wanted = speedups(results), () if run.kind == "test" else _SPEEDUPS
         return {f"{least:g}": round(sum(each > least for each in ratios) / count, 4) for least in wanted}
 
-    unwarned = [row for row in right if not has_finding(row, CORRECTNESS_WARNINGS - ABOUT_THE_OP)]
+    unwarned = [own for own in right if not finds(own, CORRECTNESS_WARNINGS - ABOUT_THE_OP)]
     return ProblemSetScore(
         impl=tried[0].impl,
         problems=count,
         solutions=len(tried),
         correct=len(right),
-        weakly_checked=sum(has_finding(row, {"weak-op"}) for row in right),
+        weakly_checked=sum(finds(own, {"weak-op"}) for own in right),
         correct_share=round(len(right) / count, 4),
         fast_p=fast_p(right),
         barely_faster=sum(1 < each <= 1 + BARELY_PCT / 100 for each in speedups(right)),
-        rejected_by_kernelbench=sum(has_finding(row, _REJECTED_BY_KERNELBENCH) for row in right),
+        rejected_by_kernelbench=sum(finds(own, _REJECTED_BY_KERNELBENCH) for own in right),
         with_warning=len(right) - len(unwarned),
         fast_p_without_warnings=fast_p(unwarned),
         method=tried[0].method,

@@ -9,13 +9,14 @@ from kbench.problems.gpumode.find import GPU_MODE
 from kbench.problems.kernelbench.find import KERNELBENCH
 from kbench.problems.native.find import NATIVE, native_op, op_files
 from kbench.problems.op import Op, OpSource
+from kbench.problems.sol.find import SOL
 from kbench.system.paths import is_folder, shown, typed_path
 from kbench.system.project import use_pythonpath
 
 if TYPE_CHECKING:
     from kbench.problems.interface import Problem
 
-FORMATS = (NATIVE, GPU_MODE, KERNELBENCH)
+FORMATS = (NATIVE, GPU_MODE, KERNELBENCH, SOL)
 
 
 def load_op(target: str) -> Op:
@@ -37,6 +38,15 @@ def problem_at(path: Path) -> Op | None:
 
 def problems_in(folder: Path) -> list[Path]:
     return next(filter(None, (each.problems_in(folder) for each in FORMATS)), [])
+
+
+def problem_of(impl: Path) -> Path | None:
+    return next(filter(None, (each.problem_of(impl) for each in FORMATS)), None)
+
+
+def packed_sources(impl: Path) -> dict[Path, bytes] | None:
+    """None unless the file is an impl that holds its sources within it."""
+    return next((found for each in FORMATS if (found := each.packed_sources(impl)) is not None), None)
 
 
 def load_problem(source: OpSource) -> "Problem":

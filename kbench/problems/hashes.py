@@ -6,6 +6,7 @@ import io
 import tokenize
 from collections.abc import Iterable
 
+from kbench.problems.formats import packed_sources
 from kbench.problems.impls import Impl
 from kbench.problems.op import Op
 from kbench.problems.sources import impl_sources, sources
@@ -16,15 +17,21 @@ from kbench.system.reading import read_bytes
 def impl_hash(impl: Impl) -> str:
     if impl.broken:
         return _digest([])
+    if (packed := packed_sources(impl.path)) is not None:
+        return _digest([read_bytes(impl.path), *packed.values()])
     return _digest([*impl_sources(impl).values(), *([impl.entry.encode()] if impl.entry else [])])
 
 
 def op_hash(op: Op, mode: str = FORWARD) -> str:
     """Comments and the case lists are left out: changing them must not part a run from its predecessors."""
-    files = {path: read_bytes(path) for path in op.modules.values()} or sources(op.path)
-    texts = (_without_comments(text) if path.suffix == ".py" else text for path, text in files.items())
+    texts = [op.definition] if op.definition else _python_texts(op)
     grad = [] if mode == FORWARD else [" ".join(["grad", *op.source().grad]).encode()]
     return _digest([*texts, " ".join(op.inputs).encode(), *map(str.encode, op.in_place), *grad])
+
+
+def _python_texts(op: Op) -> list[bytes]:
+    files = {path: read_bytes(path) for path in op.modules.values()} or sources(op.path)
+    return [_without_comments(text) if path.suffix == ".py" else text for path, text in files.items()]
 
 
 def _without_comments(source: bytes) -> bytes:

@@ -23,9 +23,16 @@ class Format:
     impls: Callable[["Op"], dict[str, Path]]
     # The files in a folder that may be this op's impls.
     impls_in: Callable[["Op", Path], list[Path]] = lambda _, folder: files_in(folder, ".py")
+    impl_suffixes: tuple[str, ...] = (".py",)
+    # For an impl's file that holds its sources within it: each by the path that it would have beside that file.
+    packed_sources: Callable[[Path], dict[Path, bytes] | None] = lambda _: None
+    # The classes that a worker constructs once it has imported the reference's file, and a solution's.
+    constructs: tuple[str, ...] = ()
     # A foreign problem is named by its path. It declares no parameters, and its tolerance is not ours to change.
     foreign: bool = True
     problem_at: Callable[[Path], "Op | None"] = lambda _: None
+    # The problem that an impl's file says it solves.
+    problem_of: Callable[[Path], Path | None] = lambda _: None
     problems_in: Callable[[Path], list[Path]] = lambda _: []
     # Raises for a path that belongs to this format but cannot be a command's target.
     check_target: Callable[[Path], None] = lambda _: None
@@ -51,6 +58,8 @@ class OpSource(Struct, frozen=True):
     runs_in_sets: bool
     modules: tuple[tuple[str, bytes], ...]
     options: tuple[str, ...]
+    constructs: tuple[str, ...] = ()
+    zeroed_buffers: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +94,10 @@ class Op:
     # Switches that only its format's loader reads.
     options: tuple[str, ...] = ()
     ranking_by: RankingRule | None = None
+    # Its impls are promised output buffers that hold zeros, and may add into them.
+    zeroed_buffers: bool = False
+    # What its hash is taken of, where that is not Python source.
+    definition: bytes | None = None
 
     def timed_cases(self, *, on_gpu: bool) -> list[Case]:
         return self.benchmark if on_gpu else self.cpu or self.benchmark
@@ -113,4 +126,6 @@ class Op:
             runs_in_sets=self.format.runs_in_sets,
             modules=tuple((name, os.fsencode(path)) for name, path in self.modules.items()),
             options=self.options,
+            constructs=self.format.constructs,
+            zeroed_buffers=self.zeroed_buffers,
         )

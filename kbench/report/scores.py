@@ -16,7 +16,7 @@ def score_text(score: Score, run: Run) -> str:
     return f"{time_text(score.time_us)}. The leaderboard ranks by {_RULES[score.ranking_by]}.{hint}"
 
 
-def problem_set_text(score: ProblemSetScore) -> str:
+def problem_set_text(score: ProblemSetScore, baseline: str = "Model") -> str:
     lines = [f"{score.correct} of {counted(score.problems, 'problem')} correct ({score.correct_share:.0%})."]
     if missing := score.problems - score.solutions:
         lines[0] += f" {missing} without a solution {'counts' if missing == 1 else 'count'} as failed."
@@ -24,15 +24,16 @@ def problem_set_text(score: ProblemSetScore) -> str:
         lines[0] += f" {score.weakly_checked} passed only a weak check."
     if score.rejected_by_kernelbench:
         lines.append(
-            f"KernelBench itself would reject {score.rejected_by_kernelbench} of the correct, for the rounding error "
-            "of its own Model (tf32-reference or closer-than-reference)."
+            f"{'KernelBench' if baseline == 'Model' else 'The benchmark'} itself would reject "
+            f"{score.rejected_by_kernelbench} of the correct, for the rounding error of its own {baseline} "
+            "(tf32-reference or closer-than-reference)."
         )
     if score.fast_p:
         lines.append(f"{_fast_p_text(score.fast_p)}.")
-        lines.append("fast_p is the share that is correct and more than p times as fast as Model.")
+        lines.append(f"fast_p is the share that is correct and more than p times as fast as {baseline}.")
     if score.barely_faster:
         counts = counted(score.barely_faster, "solution")
-        lines.append(f"fast_1 includes {counts} within {BARELY_PCT}% of Model's speed, which can be chance.")
+        lines.append(f"fast_1 includes {counts} within {BARELY_PCT}% of {baseline}'s speed, which can be chance.")
     if score.with_warning:
         has, them = ("has", "it") if score.with_warning == 1 else ("have", "them")
         rest = [f"{score.correct - score.with_warning} correct", _fast_p_text(score.fast_p_without_warnings)]

@@ -69,18 +69,23 @@ def roofline_text(result: Result) -> str:
 
 
 def _set_table(run: Run, mode: str, problems: dict[str, Table]) -> Table:
-    """Problems of one case each, as the cases of one table."""
+    """The cases of all the problems in one table."""
     widest_op, widest = max(problems.items(), key=lambda item: len(item[1].header))
     rows, remarks = [], []
     for op, table in problems.items():
         for row in table.rows:
             cells = dict(zip(_columns(table), row.cells, strict=True))
-            rows.append(TableRow(op, row.fastest, [cells.get(column, "-") for column in _columns(widest)]))
+            rows.append(
+                TableRow(
+                    f"{op} {row.case}".strip(), row.fastest, [cells.get(column, "-") for column in _columns(widest)]
+                )
+            )
         remarks += [
             note if note.title.startswith(op) else replace(note, title=f"{op} {note.title}") for note in table.notes
         ]
+    base = run.baselines.get(widest_op, "Model")
     tallies = [tally for tally in run.tallies if tally.mode == mode]
-    remarks += [Note(with_variant(each.impl, each.method, FORWARD), problem_set_text(each)) for each in tallies]
+    remarks += [Note(with_variant(each.impl, each.method, FORWARD), problem_set_text(each, base)) for each in tallies]
     title = counted(len(problems), "problem") + widest.title.removeprefix(widest_op)
     return Table(title, widest.header, rows, widest.legend, remarks)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
 from kbench.problems.entry_points import entry_point
-from kbench.problems.impls import Impl, impl_at, load_candidate, reference_impls
+from kbench.problems.impls import Impl, impl_at
 from kbench.problems.op import Op
 from kbench.selection.names import named_apart
 from kbench.selection.picks import Selection, with_cases
@@ -21,8 +21,8 @@ from kbench.selection.targets import (
     op_of_folder,
     selections_for,
     with_baseline,
+    with_solutions,
 )
-from kbench.system.paths import is_folder, shown, typed_path
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def select(query: Query) -> list[Selection]:
         raise UserError(f"{len(specs):,} cases were given, and the limit is {MAX_CASES:,}")
     _require_own_names(chosen)
     if query.impls:
-        chosen = (_with_solutions if any(each.in_set for each in chosen) else _with_impls)(chosen, query.impls)
+        chosen = (with_solutions if any(each.in_set for each in chosen) else _with_impls)(chosen, query.impls)
     if specs:
         chosen = with_cases(chosen, specs, "--sweep gives the case" if query.sweeps else "--case")
     return named_apart(chosen)
@@ -87,25 +87,4 @@ def _with_impls(chosen: list[Selection], impls: Sequence[str]) -> list[Selection
         replace(selection, impls=with_baseline(selection.op, wanted[selection.op.name]), whole=False)
         for selection in chosen
         if wanted[selection.op.name]
-    ]
-
-
-def _with_solutions(chosen: list[Selection], folders: Sequence[str]) -> list[Selection]:
-    kind = next(each.op.format for each in chosen if each.in_set)
-    assert kind.solutions_in
-    if not all(each.in_set and each.op.format is kind for each in chosen):
-        raise UserError(f"a folder of {kind.title} problems cannot go with other targets when --impl is given")
-    named = {name: file for name, file in reference_impls().items() if name in folders and not is_folder(Path(name))}
-    found: dict[Path, dict[str, Path]] = {each.op.path: dict(named) for each in chosen}
-    paths = [typed_path(folder).resolve() for folder in folders if folder not in named]
-    for path in paths:
-        if not is_folder(path):
-            raise UserError(f"--impl {shown(path)}: a folder of problems takes a folder of solutions")
-        if any(other.name == path.name and other != path for other in paths):
-            raise UserError(f"--impl {shown(path)}: another folder of solutions has that name too. Rename one.")
-        for problem, solutions in kind.solutions_in(path, list(found)).items():
-            found[problem] |= solutions
-    return [
-        replace(each, impls=with_baseline(each.op, [load_candidate(*item) for item in found[each.op.path].items()]))
-        for each in chosen
     ]

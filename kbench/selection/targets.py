@@ -11,8 +11,8 @@ from msgspec import Struct
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
 from kbench.problems.entry_points import entry_point, impl_from
-from kbench.problems.formats import FORMATS, load_op, problem_at, problems_in
-from kbench.problems.impls import Impl, impl_at, leaderboard_named, load_candidate, load_impl
+from kbench.problems.formats import FORMATS, load_op, packed_sources, problem_at, problem_of, problems_in
+from kbench.problems.impls import Impl, impl_at, leaderboard_named, load_candidate, load_impl, reference_impls
 from kbench.problems.native.find import op_files
 from kbench.problems.op import Op
 from kbench.records.schema import MODES
@@ -61,7 +61,8 @@ def selections_for(target: str) -> list[Selection]:
             f"{target}: cannot tell which op this implements.{hint} Run `kbench run OP --impl FILE`, "
             f"or keep the file in a folder named for its op ({', '.join(ops)})."
         )
-    return [Selection(load_op(op), [impl], [])]
+    problem = load_op(op)
+    return [Selection(problem, with_baseline(problem, [impl]), [])]
 
 
 def find_impls(op: Op, written: str, folder: Path = Path()) -> list[Impl]:
@@ -88,7 +89,7 @@ def find_impl(op: Op, written: str, folder: Path = Path()) -> Impl:
     """An impl by its name or its module, or by a path that is relative to `folder`."""
     if (point := entry_point(written)) and written not in op.named_impls():
         return impl_from(point, folder)
-    if is_path(written):
+    if is_path(written) or (written.endswith(op.format.impl_suffixes) and written not in op.named_impls()):
         path = folder / typed_path(written)
         if is_folder(path):
             raise UserError(f"{shown(path)}: this is a folder. Name one impl.")
@@ -115,13 +116,19 @@ def suite_functions() -> list[tuple[Op, Impl]]:
 
 
 def is_path(written: str) -> bool:
-    return written.endswith(".py") or "/" in written
+    return written.endswith(".py") or "/" in written or is_packed_impl(written)
+
+
+def is_packed_impl(written: str) -> bool:
+    return packed_sources(typed_path(written)) is not None
 
 
 def op_of_file(path: Path) -> str | None:
     """As a target. A file in impls/OP/ is that op's, whatever its text says."""
     if linked := _op_with_folder(path.parent, ["impls"]):
         return linked
+    if problem := problem_of(path):
+        return shown(problem)
     ops, folders = op_files(), path.resolve().parents
     by_folder = next((folder.name for folder in folders if folder.name in ops), None)
     if len(folders) > 1 and (folders[1].name, folders[0].name) == ("impls", by_folder):
@@ -144,6 +151,27 @@ def with_baseline(op: Op, impls: list[Impl]) -> list[Impl]:
     return [load_impl(op.baseline, op.path), *impls]
 
 
+def with_solutions(chosen: list[Selection], folders: Sequence[str]) -> list[Selection]:
+    kind = next(each.op.format for each in chosen if each.in_set)
+    assert kind.solutions_in
+    if not all(each.in_set and each.op.format is kind for each in chosen):
+        raise UserError(f"a folder of {kind.title} problems cannot go with other targets when --impl is given")
+    named = {name: file for name, file in reference_impls().items() if name in folders and not is_folder(Path(name))}
+    found: dict[Path, dict[str, Path]] = {each.op.path: dict(named) for each in chosen}
+    paths = [typed_path(folder).resolve() for folder in folders if folder not in named]
+    for path in paths:
+        if not is_folder(path):
+            raise UserError(f"--impl {shown(path)}: a folder of problems takes a folder of solutions")
+        if any(other.name == path.name and other != path for other in paths):
+            raise UserError(f"--impl {shown(path)}: another folder of solutions has that name too. Rename one.")
+        for problem, solutions in kind.solutions_in(path, list(found)).items():
+            found[problem] |= solutions
+    return [
+        replace(each, impls=with_baseline(each.op, [load_candidate(*item) for item in found[each.op.path].items()]))
+        for each in chosen
+    ]
+
+
 def _op_with_folder(folder: Path, parents: Sequence[str]) -> str | None:
     """The op whose folder in one of `parents` this is, be it through a link."""
     ops, real, root = op_files(), folder.resolve(), find_project().root
@@ -158,18 +186,20 @@ def _folder(path: Path) -> list[Selection]:
         return [_whole_op(load_op(op))]
     for each in (each for each in FORMATS if each.runs_in_sets):
         if problems := list(filter(None, map(each.problem_at, each.problems_in(path)))):
-            return [replace(_whole_op(problem), in_set=True) for problem in problems]
+            chosen = [replace(_whole_op(problem), in_set=True) for problem in problems]
+            return with_solutions(chosen, [str(path)]) if any(len(one.impls) > 1 for one in chosen) else chosen
     if inside := problems_in(path):
         raise UserError(
             f"{shown(path)}: these problems are run one by one. Name one problem, such as {shown(inside[0])}."
         )
-    titles = " or ".join(each.title for each in FORMATS if each.foreign)
+    titles = ", ".join(each.title for each in FORMATS if each.foreign)
     raise UserError(f"{shown(path)}: this folder holds no {titles} problem.")
 
 
 def _whole_op(op: Op) -> Selection:
     files = sorted(op.impls().items(), key=lambda item: item[0] != op.baseline)
-    return Selection(op, [load_impl(*item) for item in files], [], whole=not op.format.foreign)
+    load = load_candidate if op.format.runs_in_sets else load_impl
+    return Selection(op, [load(*item) for item in files], [], whole=not op.format.foreign)
 
 
 def _suite(path: Path) -> list[Selection]:

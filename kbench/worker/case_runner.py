@@ -312,4 +312,6 @@ class CaseRunner:
         return low_memory.draw_on_host(draw, count, self.device) if self.device.low_memory else draw
 
     def _poison(self) -> Fill:
+        if self.impl.problem.source.zeroed_buffers:
+            return lambda _: 0
         return functools.partial(poison, bool(self.calls % 2))

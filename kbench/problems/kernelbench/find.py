@@ -130,6 +130,7 @@ KERNELBENCH = Format(
     loader="kbench.problems.kernelbench.load",
     impls=lambda op: {op.baseline: op.path},
     impls_in=_impls_in,
+    constructs=("Model", "ModelNew"),
     problem_at=_problem_at,
     problems_in=_problems_in,
     check_target=_check_target,

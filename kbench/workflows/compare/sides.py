@@ -20,7 +20,7 @@ from kbench.records.schema import REFERENCE_IMPLS, ImplPair
 from kbench.selection.names import named_apart
 from kbench.selection.picks import Selection, with_cases
 from kbench.selection.select import Query
-from kbench.selection.targets import find_impl, is_path, op_of_file, suite_functions
+from kbench.selection.targets import find_impl, is_packed_impl, is_path, op_of_file, suite_functions
 from kbench.system.git import changed_files
 from kbench.system.paths import is_installed
 from kbench.system.project import find_project, in_root
@@ -199,7 +199,7 @@ def is_live(a: str, b: str | None, out: Path) -> bool:
             return False
 
     names = [name for name in (a, b) if name is not None]
-    live = [name for name in names if is_revision(name) or name.endswith(".py")]
+    live = [name for name in names if is_revision(name) or name.endswith(".py") or is_packed_impl(name)]
     live += [name for name in names if entry_point(name) and not is_run(name)]
     if not live and not any(_ops_with_impls([name]) for name in names):
         return False
