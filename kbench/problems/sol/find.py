@@ -107,8 +107,7 @@ def _problem_of(impl: Path) -> Path | None:
 
 
 def _packed_sources(path: Path) -> dict[Path, bytes] | None:
-    said = matching.header(path)
-    if not (said.is_solution and said.is_json):
+    if not matching.header(path).is_solution:
         return None
     try:
         return {path.parent / name: text for name, text in source_texts(read_solution(path), path).items()}

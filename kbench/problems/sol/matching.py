@@ -18,10 +18,11 @@ from kbench.text import encodable
 
 
 class Header(NamedTuple):
-    """What a JSON file says of itself. One that is not valid JSON may be a broken solution, and so counts as one."""
+    """What a JSON file says of itself. One that is neither a solution nor something else may be a broken solution."""
 
-    is_solution: bool = True
-    is_json: bool = False
+    is_solution: bool = False
+    # A definition, SOL-ExecBench's settings, or a file that kbench has written.
+    is_other: bool = False
     definition: str | None = None
     author: str | None = None
 
@@ -41,10 +42,12 @@ def _header(path: Path, *version: int) -> Header:
         value = parsed(read_bytes(path), "")
     except UserError:
         return Header()
-    if not isinstance(value, dict) or not {"spec", "sources"} & value.keys():
-        return Header(is_solution=False, is_json=True)
+    if not isinstance(value, dict):
+        return Header()
+    if not {"spec", "sources"} & value.keys():
+        return Header(is_other=path.name == "config.json" or bool({"axes", "schema"} & value.keys()))
     texts = (each if isinstance(each := value.get(key), str) else None for key in ("definition", "author"))
-    return Header(True, True, *texts)
+    return Header(True, False, *texts)
 
 
 def own_solutions(problem: Path) -> list[Path]:
@@ -103,14 +106,10 @@ def solutions_in(folder: Path, problems: Sequence[Path]) -> dict[Path, dict[str,
 def _candidates(folder: Path) -> list[Path]:
     is_home = functools.cache(layout.is_problem_folder)
     files = layout.files_under(folder, ".json", ".py")
-    return [path for path in files if (_is_beside_its_problem(path) if is_home(path.parent) else _is_solution(path))]
-
-
-def _is_solution(path: Path) -> bool:
-    return header(path).is_solution
+    possible = (path for path in files if not header(path).is_other)
+    return [path for path in possible if not is_home(path.parent) or _is_beside_its_problem(path)]
 
 
 def _is_beside_its_problem(path: Path) -> bool:
     """A problem's folder also holds copies of the reference and of the solutions' sources."""
-    said = header(path)
-    return said.is_solution and (said.is_json or path.stem.startswith("solution"))
+    return header(path).is_solution or (path.stem.startswith("solution") and not header(path).is_other)

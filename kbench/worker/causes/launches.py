@@ -10,6 +10,7 @@ import msgspec
 from kbench.devices.errors import is_launch_error
 from kbench.devices.nvidia import driver
 from kbench.errors import UserError
+from kbench.problems.formats import packed_sources
 from kbench.problems.sources import sources
 from kbench.records.failure import Failure
 from kbench.system.paths import is_installed, shown
@@ -37,7 +38,8 @@ def with_failed_launch(failure: Failure, load: Load | None, *, raised: bool) -> 
     if load.module and is_installed(Path(os.fsdecode(load.impl)), Path.cwd()):
         return failure
     try:
-        files = {file: text.decode(errors="replace") for file, text in sources(Path(os.fsdecode(load.impl))).items()}
+        path = Path(os.fsdecode(load.impl))
+        files = {file: text.decode(errors="replace") for file, text in (packed_sources(path) or sources(path)).items()}
     except UserError:
         return failure
     launches = [launch for file, text in files.items() for launch in _launches(file, text)]

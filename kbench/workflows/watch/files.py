@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kbench.errors import UserError
 from kbench.problems.configs import tuned_path
+from kbench.problems.formats import packed_sources
 from kbench.problems.impls import Impl
 from kbench.problems.sources import impl_sources, packages_of, sources
 from kbench.selection.picks import Selection
@@ -106,7 +107,7 @@ class WatchedFiles:
 
 
 def _files_of(impl: Impl) -> list[Path]:
-    return [*impl_sources(impl), *filter(is_file, [tuned_path(impl)])]
+    return [*impl_sources(impl), *filter(is_file, [tuned_path(impl), *(packed_sources(impl.path) or ())])]
 
 
 def _folders(view: View) -> set[Path]:
