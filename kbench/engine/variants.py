@@ -46,7 +46,7 @@ def _conflict(config: RunConfig, selection: Selection, method: Method, mode: str
     if method.cache == "warm" and not timing.has_warm_cache:
         return f"--method {method.name} always overwrites the cache, so it cannot go with --cache warm"
     if shared and op.format.foreign:
-        return f"--constant {shared}: that is all of this problem's data, so it cannot stay fixed"
+        return f"--constant {shared}: a solution to this problem may overwrite that input, so it cannot stay fixed"
     if shared and mode != FORWARD:
         return (
             f"--mode {mode}: {op.name}'s {shared} is constant and in-place, so one call would spoil what another saved"

@@ -36,6 +36,8 @@ class Format:
     problems_in: Callable[[Path], list[Path]] = lambda _: []
     # Raises for a path that belongs to this format but cannot be a command's target.
     check_target: Callable[[Path], None] = lambda _: None
+    # Raises for a case that a foreign problem cannot have.
+    check_case: Callable[["Op", Case], None] = lambda _, __: None
     # For a format whose folders are run as a set: each problem's solutions in a folder, by the name of their entry.
     solutions_in: Callable[[Path, Sequence[Path]], dict[Path, dict[str, Path]]] | None = None
 
@@ -104,7 +106,9 @@ class Op:
 
     def case(self, given: Mapping[str, object]) -> Case:
         if self.format.foreign:
-            return loose_case([*self.benchmark, *self.test], given)
+            case = loose_case([*self.benchmark, *self.test], given)
+            self.format.check_case(self, case)
+            return case
         return make_case(self.params, given)
 
     def impls(self) -> dict[str, Path]:

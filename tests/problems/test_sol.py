@@ -17,10 +17,12 @@ from kbench.problems.formats import load_op
 from kbench.problems.hashes import impl_hash, op_hash
 from kbench.problems.impls import impl_at
 from kbench.problems.sol.definition import TensorSpec
-from kbench.problems.sol.inputs import fp4_values, random_input
+from kbench.problems.sol.inputs import random_input
 from kbench.problems.sol.solution import read_solution
 from kbench.problems.sol.unpack import unpacked
 from kbench.records.failure import Rejected
+from kbench.records.labels import case_text
+from kbench.selection.picks import parse_pick
 from kbench.selection.select import Query, select
 from kbench.workflows.compare.sides import is_live
 
@@ -191,6 +193,42 @@ def test_custom_and_safetensors_inputs_reach_the_solution(tmp_path):
     assert "FLASHINFER_TRACE_DIR" in rows["absent"]["message"]
 
 
+def test_a_case_is_a_workloads_axes_and_if_need_be_its_uuid(tmp_path):
+    problem(tmp_path / "p", {"uuid": "0f3a5c7e-1"}, {"uuid": "00000012-2"}, {"axes": {"half": 1}})
+    op = load_op("p")
+    assert op.benchmark == [{"half": 500, "uuid": "0f3a5c7e"}, {"half": 500, "uuid": "00000012-2"}, {"half": 1}]
+    assert [parse_pick(op, case_text(case)) for case in op.benchmark] == op.benchmark
+    for written, said in (("half=many", "the axis half comes to many"), ("uuid=other", "unknown workload 'other'")):
+        with pytest.raises(UserError, match=said):
+            parse_pick(op, written)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "result"),
+    [("float8_e4m3fn", "n", "float8_e4m3fn"), ("float4_e2m1", "half", "int8"), ("bool", "n", "bool")],
+)
+def test_narrow_dtypes_are_drawn_and_compared(tmp_path, dtype, size, result):
+    inputs = DEFINITION["inputs"] | {"x": VECTOR | {"dtype": dtype}}
+    head = "import torch\ndef raw(x): return x.view(torch.int8)\n"
+    reference = head + f"def run(x, factor): return x.clone() if x.dtype == torch.{result} else raw(x).clone()"
+    problem(tmp_path / "p", inputs=inputs, outputs={"y": {"shape": [size], "dtype": result}}, reference=reference)
+    write(tmp_path / "s/right.py", head + "def run(x, factor, y): raw(y).copy_(raw(x))")
+    write(tmp_path / "s/flipped.py", head + "def run(x, factor, y): raw(y).copy_(raw(x).flip(0))")
+    rows = {each["impl"]: each for each in run_json(tmp_path, "test", "p", "--impl", "s")["results"]}
+    assert statuses(rows) == {"right": "pass", "flipped": "wrong"} and not codes(rows["right"]), rows
+
+
+def test_an_answer_that_fails_only_by_being_nearer_to_float64_passes(tmp_path):
+    problem(
+        tmp_path / "p",
+        {"tolerance": {"max_atol": 0, "max_rtol": 1e-7}},
+        reference="def run(x, factor): return x + 64 - 64",
+    )
+    write(tmp_path / "mine.py", "def run(x, factor): return x.clone()")
+    row = checked(tmp_path, "p", "--impl", "mine.py")["mine"]
+    assert (row["status"], codes(row)) == ("pass", {"closer-than-reference"})
+
+
 def test_random_inputs_are_shaped_by_their_names():
     def drawn(name, dtype="float32", by_name=True):
         return random_input(
@@ -205,7 +243,9 @@ def test_random_inputs_are_shaped_by_their_names():
     assert drawn("drop_mask").unique().tolist() == [0, 1] and drawn("x_rstd").min() >= 0.1 and drawn("g").max() <= 0
     assert torch.allclose(drawn("routing_weights").sum(-1), torch.ones(64)) and drawn("rope_cos").abs().max() <= 1
     assert drawn("x", "float8_e4m3fn").float().abs().max() == 2
-    assert (fp4_values(drawn("x", "float4_e2m1")) - drawn("x")).abs().max() <= 0.5
+    fp4, packed = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6]), drawn("x", "float4_e2m1").view(torch.uint8).long()
+    values = torch.cat([fp4, -fp4])[torch.stack([packed % 16, packed // 16], -1).flatten(1)]
+    assert (values - drawn("x")).abs().max() <= 0.5
 
 
 def test_a_library_that_is_missing_skips_the_solution_and_a_made_up_one_fails_it(tmp_path, monkeypatch):

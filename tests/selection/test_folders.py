@@ -6,6 +6,7 @@ from harness import kbench, own_op, run_json, sum_impl, write
 from kbench.errors import UserError
 from kbench.selection.select import Query, select
 from kbench.system.reading import MAX_FILE_BYTES
+from kbench.workflows.nightly.rules import nightly_rules
 
 MODEL = "class Model: pass\ndef get_inputs(): pass\n"
 
@@ -27,8 +28,8 @@ def test_a_folder_gives_its_impls_in_natural_order_without_helpers(tmp_path, nam
     files(tmp_path / "old", "k2.py")
     assert names("double", "new") == ["k2", "k10", "torch"]
     assert names("double", "torch", "old/", "./new") == ["torch", "old/k2", "new/k2", "k10", "new/torch"]
-    write(tmp_path / "suites/mine.toml", '[ops.double]\nimpls = ["torch", "../old"]')
-    assert names("mine") == ["torch", "k2"]
+    write(tmp_path / "suites/mine.toml", '[ops.double]\nimpls = ["torch", "../old"]\n[thresholds]\n"double/k2" = "9%"')
+    assert names("mine") == ["torch", "k2"] and nightly_rules("mine").thresholds == {"double/k2": 9}
 
 
 def test_a_name_goes_before_a_folder_of_that_name(tmp_path, names):

@@ -16,7 +16,6 @@ from kbench.numerics.pieces import pieces
 from kbench.numerics.soundness import MOST_ROUNDING, sound_answer
 from kbench.problems.nearer import ONLY_ROUNDING, closer_than_reference
 from kbench.problems.sol.definition import Definition
-from kbench.problems.sol.inputs import fp4_values
 from kbench.problems.sol.workloads import Tolerance
 from kbench.records.schema import Accuracy, Finding
 
@@ -65,7 +64,7 @@ class _Figures(NamedTuple):
 class SolAnswer:
     check: Check
     right: Outcome
-    call: ReferenceCall
+    call: ReferenceCall | None
 
     def ideal(self) -> Outcome:
         return self.right
@@ -82,7 +81,7 @@ class SolAnswer:
                 return CheckResult(f"{about}returned shape {list(given.shape)}, expected {list(right.shape)}")
             if given.dtype != right.dtype:
                 return CheckResult(f"{about}returned {given.dtype}, expected {right.dtype}".replace("torch.", ""))
-            given, right = _unpacked(given), _unpacked(right)
+            given = given.detach()
             figures = _figures(given, right, self.check)
             accuracy = _accuracy(figures)
             if cause := _cause(figures, self.check):
@@ -107,7 +106,7 @@ class SolAnswer:
     def _has_only_ties(self, outcome: Outcome) -> bool:
         """As where rounding decides which expert a token goes to. Only float64 can show that."""
         try:
-            answer = sound_answer(self.call)
+            answer = self.call and sound_answer(self.call)
             return bool(answer and not answer.judge(outcome).problem)
         except torch.OutOfMemoryError:
             return False
@@ -117,7 +116,7 @@ class SolAnswer:
         if self.judge(self.right, explain=False).problem:
             return verdict
         try:
-            answer = sound_answer(self.call)
+            answer = self.call and sound_answer(self.call)
             if not answer or (in_float64 := answer.judge(outcome)).problem:
                 return verdict
             finding = closer_than_reference(answer, outcome, self.check.harness)
@@ -126,10 +125,6 @@ class SolAnswer:
         if finding:
             return replace(in_float64, findings=(*in_float64.findings, finding))
         return replace(verdict, problem=f"{verdict.problem}. {ONLY_ROUNDING}")
-
-
-def _unpacked(values: Tensor) -> Tensor:
-    return fp4_values(values) if str(values.dtype).startswith("torch.float4") else values.detach()
 
 
 def _figures(given: Tensor, right: Tensor, check: Check) -> _Figures:

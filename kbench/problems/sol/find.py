@@ -4,13 +4,14 @@ from pathlib import Path
 
 import msgspec
 
-from kbench.errors import UserError
+from kbench.errors import UserError, unknown
 from kbench.problems.cases import Param
 from kbench.problems.op import Format, Op
 from kbench.problems.sol import layout, matching
-from kbench.problems.sol.definition import Definition, read_definition
+from kbench.problems.sol.definition import Definition, axis_sizes, read_definition
 from kbench.problems.sol.solution import read_solution, source_texts
-from kbench.problems.sol.workloads import ScalarInput, Workload, cases_of, read_workloads
+from kbench.problems.sol.workloads import UUID, ScalarInput, Workload, cases_of, read_workloads
+from kbench.records.schema import Case
 from kbench.system.paths import is_file, is_folder, shown
 from kbench.text import encodable, first_line
 
@@ -89,6 +90,13 @@ def _check_target(path: Path) -> None:
         raise UserError(f"{shown(definition)}: a SOL-ExecBench problem needs {layout.WORKLOADS} beside this file")
 
 
+def _check_case(op: Op, case: Case) -> None:
+    axis_sizes(read_definition(op.path), case)
+    uuids = [each[UUID] for each in op.benchmark if UUID in each]
+    if UUID in case and case[UUID] not in uuids:
+        raise unknown("workload", str(case[UUID]), map(str, uuids))
+
+
 def _impls(op: Op) -> dict[str, Path]:
     found = {_BASELINE: op.path}
     for path in matching.own_solutions(op.path):
@@ -130,5 +138,6 @@ SOL = Format(
     problem_of=_problem_of,
     problems_in=_problems_in,
     check_target=_check_target,
+    check_case=_check_case,
     solutions_in=matching.solutions_in,
 )

@@ -22,12 +22,12 @@ _WEIGHT = r"(weight|.*_(weights?|projs?|weight_matrix))\d*"
 
 
 def torch_dtype(spec: TensorSpec) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, "float4_e2m1fn_x2" if is_fp4(spec) else spec.dtype)
+    dtype: torch.dtype = getattr(torch, "float4_e2m1fn_x2" if spec.dtype == "float4_e2m1" else spec.dtype)
     return dtype
 
 
-def is_fp4(spec: TensorSpec) -> bool:
-    return spec.dtype.startswith("float4")
+def is_fp4(dtype: torch.dtype) -> bool:
+    return str(dtype).startswith("torch.float4")
 
 
 def random_input(name: str, spec: TensorSpec, shape: tuple[int, ...], rng: torch.Generator, *, by_name: bool) -> Any:
@@ -39,13 +39,6 @@ def random_input(name: str, spec: TensorSpec, shape: tuple[int, ...], rng: torch
     return _plain(spec, shape, rng) if named is None else named
 
 
-def fp4_values(packed: Tensor) -> Tensor:
-    """Two for each byte, the low half first. torch cannot convert them."""
-    table = torch.tensor([*_FP4_MAGNITUDES, *(-each for each in _FP4_MAGNITUDES)], device=packed.device)
-    codes = torch.atleast_1d(packed.view(torch.uint8)).long()
-    return table[torch.stack([codes & 15, codes >> 4], -1).flatten(-2)]
-
-
 def _plain(spec: TensorSpec, shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
     dtype = torch_dtype(spec)
     if not dtype.is_floating_point:
@@ -54,10 +47,11 @@ def _plain(spec: TensorSpec, shape: tuple[int, ...], rng: torch.Generator) -> Te
     if dtype.itemsize > 1:
         return torch.randn(shape, dtype=dtype, generator=rng, device=rng.device)
     values = torch.randn(shape, dtype=torch.float32, generator=rng, device=rng.device)
-    return _packed_fp4(values) if is_fp4(spec) else values.clamp_(-2, 2).to(dtype)
+    return _packed_fp4(values) if is_fp4(dtype) else values.clamp_(-2, 2).to(dtype)
 
 
 def _packed_fp4(values: Tensor) -> Tensor:
+    """Two for each byte, the low half first. torch cannot convert to it."""
     magnitudes = torch.tensor(_FP4_MAGNITUDES, device=values.device)
     codes = torch.bucketize(values.abs(), (magnitudes[:-1] + magnitudes[1:]) / 2, out_int32=True) + 8 * (values < 0)
     return (codes[..., ::2] + 16 * codes[..., 1::2]).to(torch.uint8).view(torch.float4_e2m1fn_x2)

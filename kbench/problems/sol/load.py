@@ -25,7 +25,7 @@ from kbench.problems.sol import layout
 from kbench.problems.sol.answer import FLASHINFER_BENCH, SOL_EXECBENCH, Check, SolAnswer, flashinfer_tolerance
 from kbench.problems.sol.blobs import read_tensor
 from kbench.problems.sol.calling import Entry, as_outputs, bare_entry, import_solution
-from kbench.problems.sol.definition import axis_sizes, read_definition, shape_of
+from kbench.problems.sol.definition import Definition, axis_sizes, read_definition, shape_of
 from kbench.problems.sol.inputs import is_fp4, random_input, torch_dtype
 from kbench.problems.sol.libraries import skipped_without
 from kbench.problems.sol.unpack import unpacked
@@ -58,9 +58,7 @@ class SolProblem:
         self.source, self._path = source, Path(os.fsdecode(source.path))
         self._definition = definition = read_definition(self._path)
         self._harness = FLASHINFER_BENCH if layout.trace_root(self._path) else SOL_EXECBENCH
-        has_own_check = definition.op_type == "sampling" or definition.name.startswith("dsa_topk_indexer")
-        if self._harness == FLASHINFER_BENCH and has_own_check:
-            cause = "it has many right answers, and kbench lacks the check that flashinfer-bench has for this kind"
+        if cause := _why_unchecked(definition, self._harness):
             raise Rejected("skipped", f"{definition.name} cannot be checked: {cause}")
         workloads = read_workloads(layout.workload_files(self._path, definition.name), definition)
         self._listed = list(zip(cases_of(workloads, definition), workloads, strict=True))
@@ -107,23 +105,23 @@ class SolProblem:
                     given[name] = random_input(name, spec, shape, rng, by_name=by_name)
                     if name == "probs" and definition.op_type == "sampling":
                         given[name] = given[name].softmax(-1)
-        # torch cannot fill fp4, so such a buffer is bytes until the solution gets it.
         buffers = (
-            torch.empty(
-                shape_of(spec, opened.sizes), dtype=torch.uint8 if is_fp4(spec) else torch_dtype(spec), device="meta"
-            )
+            torch.empty(shape_of(spec, opened.sizes), dtype=torch_dtype(spec), device="meta")
             for spec in definition.outputs.values()
             if self._entry and self._entry.passes_destinations
         )
         return (*(given[name] for name in definition.inputs), *buffers)
 
     def answer(self, draw: Draw) -> SolAnswer:
-        call = self.reference_call(draw)
-        right = detached(call.run(nested.copied(call.inputs, draw.moves)))
-        return SolAnswer(self._opened(draw.case).check, right, call)
+        right = detached(self._run(draw.seed, nested.copied(self.positional(draw.data), draw.moves)))
+        return SolAnswer(self._opened(draw.case).check, right, self.reference_call(draw))
 
-    def reference_call(self, draw: Draw) -> ReferenceCall:
-        return ReferenceCall(self.positional(draw.data), functools.partial(self._run, draw.seed), draw.moves)
+    def reference_call(self, draw: Draw) -> ReferenceCall | None:
+        inputs = self.positional(draw.data)
+        # torch can neither widen fp4 nor give it other values.
+        if any(is_fp4(each.dtype) for each in nested.tensors(inputs)):
+            return None
+        return ReferenceCall(inputs, functools.partial(self._run, draw.seed), draw.moves)
 
     def result_dtypes(self, draw: Draw, exact: Outcome, own: list[Tensor]) -> list[torch.dtype]:
         return own_dtypes(exact, own)
@@ -172,12 +170,11 @@ class SolProblem:
         return kernel
 
     def _into_buffers(self, function: Callable[..., Any]) -> ImplFunction:
-        specs, count = list(self._definition.outputs.values()), len(self._definition.inputs)
-        dtypes = list(map(torch_dtype, specs)) if any(map(is_fp4, specs)) else None
+        count = len(self._definition.inputs)
 
         def kernel(data: Data) -> Any:
-            buffers = tuple(map(Tensor.view, data[count:], dtypes)) if dtypes else data[count:]
-            function(*data[:count], *buffers)
+            function(*data)
+            buffers = data[count:]
             return buffers if len(buffers) > 1 else buffers[0]
 
         return kernel
@@ -225,3 +222,12 @@ class SolProblem:
         tolerance = workload.tolerance if self._harness == SOL_EXECBENCH else flashinfer_tolerance(definition)
         in_form = functools.partial(as_outputs, definition=definition, device=None)
         return _OpenCase(case, sizes, fixed, custom, Check(self._harness, tolerance, list(definition.outputs), in_form))
+
+
+def _why_unchecked(definition: Definition, harness: str) -> str | None:
+    if any(is_fp4(torch_dtype(spec)) for spec in definition.outputs.values()):
+        return "it has an fp4 output, which torch cannot convert for a comparison"
+    has_own_check = definition.op_type == "sampling" or definition.name.startswith("dsa_topk_indexer")
+    if harness == FLASHINFER_BENCH and has_own_check:
+        return "it has many right answers, and kbench lacks the check that flashinfer-bench has for this kind"
+    return None

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from kbench import amounts
 from kbench.errors import UserError, unknown
 from kbench.problems.entry_points import row_name
+from kbench.problems.files import files_in
 from kbench.problems.impls import impl_files
 from kbench.problems.native.find import op_files
 from kbench.selection.suites import SuiteFile, suite_path
+from kbench.system.paths import is_folder
 from kbench.system.toml import Document, read_document
 
 
@@ -33,7 +36,7 @@ def nightly_rules(target: str) -> NightlyRules:
         op, slash, impl = name.partition("/")
         if op not in op_files():
             raise document.error(["thresholds", name], unknown("op", op, op_files()))
-        if slash and impl not in (known := _impls(suite, op)):
+        if slash and impl not in (known := _impls(suite, op, path.parent)):
             raise document.error(["thresholds", name], unknown(f"{op} impl", impl, known))
         if isinstance(written, dict):
             raise document.error(["thresholds", name], f'write an impl\'s threshold as "{op}/IMPL" = "5%"')
@@ -42,10 +45,12 @@ def nightly_rules(target: str) -> NightlyRules:
     return NightlyRules(thresholds, budget_s, suite.keep, everything=not suite.ops)
 
 
-def _impls(suite: SuiteFile, op: str) -> set[str]:
+def _impls(suite: SuiteFile, op: str, folder: Path) -> set[str]:
     entry = suite.ops.get(op)
     listed = entry.get("impls") if isinstance(entry, dict) else None
-    return {*impl_files(op), *(row_name(str(each)) for each in (listed if isinstance(listed, list) else []))}
+    written = list(map(str, listed)) if isinstance(listed, list) else []
+    in_folders = (file.stem for each in written if is_folder(folder / each) for file in files_in(folder / each, ".py"))
+    return {*impl_files(op), *map(row_name, written), *in_folders}
 
 
 def _amount(
