@@ -9,7 +9,7 @@ import torch
 from harness import ROOT, environment, kbench, run_json, sum_impl, write
 
 from kbench.devices.nvidia.build import BuildError, build_cubin, build_library, parameter_widths, target
-from kbench.devices.nvidia.launch import pack_arguments
+from kbench.devices.nvidia.packing import pack_arguments
 from kbench.devices.nvidia.tools import find_tool
 from kbench.problems.impls import load_impl, unmet_need
 

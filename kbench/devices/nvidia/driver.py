@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 # The most that the driver keeps.
@@ -13,11 +14,20 @@ def has(function: str) -> bool:
     return hasattr(_library(), function)
 
 
+def entry_point(function: str) -> Callable[..., int]:
+    """For a caller that cannot spare the look-up at each call. It returns the status."""
+    return _library()[function]
+
+
 def call(function: str, *args: Any) -> None:
     if status := getattr(_library(), function)(*args):
-        name = ctypes.c_char_p()
-        _library().cuGetErrorName(status, ctypes.byref(name))
-        raise RuntimeError(f"{function}: {name.value.decode() if name.value else status}")
+        raise RuntimeError(error_text(function, status))
+
+
+def error_text(function: str, status: int) -> str:
+    name = ctypes.c_char_p()
+    _library().cuGetErrorName(status, ctypes.byref(name))
+    return f"{function}: {name.value.decode() if name.value else status}"
 
 
 def ask(kind: Any, function: str, *args: Any) -> Any:

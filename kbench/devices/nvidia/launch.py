@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import functools
-import operator
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,12 +13,9 @@ import torch
 from kbench.devices.nvidia import driver
 from kbench.devices.nvidia.build import build_cubin, build_library, parameter_widths, target
 from kbench.devices.nvidia.gpu import require_nvidia
-
-Argument = torch.Tensor | int | float | None
-Shape = int | tuple[int, ...]
+from kbench.devices.nvidia.packing import Argument, LaunchBuffer, Shape, unsigned
 
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-_INTEGERS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
 
 
 class Kernel:
@@ -28,6 +24,9 @@ class Kernel:
     def __init__(self, name: str, function: ctypes.c_void_p, widths: list[int]) -> None:
         self._name, self._function, self._widths = name, function, widths
         self._shared_limit = 0
+        self._idle: list[LaunchBuffer] = []
+        # Of the driver's launch functions this has the fewest parameters for ctypes to convert.
+        self._launch = driver.entry_point("cuLaunchKernelEx")
 
     def resident_blocks(self, threads: int, shared_bytes: int = 0) -> int:
         """How many blocks the whole GPU runs at once, which is the most that a cooperative launch takes."""
@@ -39,23 +38,26 @@ class Kernel:
     def launch(
         self, grid: Shape, block: Shape, *args: Argument, shared_bytes: int = 0, cooperative: bool = False
     ) -> None:
-        values = pack_arguments(self._name, self._widths, args)
-        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        self._allow(shared_bytes)
-        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-        common = (self._function, *map(_unsigned, (*_xyz(grid), *_xyz(block), shared_bytes)), stream, pointers)
+        # Another thread can run before the driver has read the buffer, so each launch under way has one of its own.
         try:
-            if cooperative:
-                driver.call("cuLaunchCooperativeKernel", *common)
-            else:
-                driver.call("cuLaunchKernel", *common, None)
-        except RuntimeError as error:
-            raise RuntimeError(f"{self._name}<<<{grid}, {block}, {shared_bytes}>>>: {error}") from None
+            buffer = self._idle.pop()
+        except IndexError:
+            buffer = LaunchBuffer(self._name, self._widths)
+        # torch.cuda.current_stream() builds a Stream, which takes longer than the rest of a launch.
+        stream = torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
+        buffer.fill(grid, block, shared_bytes, stream, cooperative, args)
+        if shared_bytes:
+            self._allow(shared_bytes)
+        status = self._launch(buffer.config, self._function, buffer.parameters, None)
+        self._idle.append(buffer)
+        if status:
+            error = driver.error_text("cuLaunchCooperativeKernel" if cooperative else "cuLaunchKernel", status)
+            raise RuntimeError(f"{self._name}<<<{grid}, {block}, {shared_bytes}>>>: {error}")
 
     def _allow(self, shared_bytes: int) -> None:
         # A block gets more than 48 KiB only if the kernel has asked for it beforehand.
         if shared_bytes > self._shared_limit:
-            driver.call("cuFuncSetAttribute", self._function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, _unsigned(shared_bytes))
+            driver.call("cuFuncSetAttribute", self._function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, unsigned(shared_bytes))
             self._shared_limit = shared_bytes
 
 
@@ -68,36 +70,6 @@ def load_kernel(source: str | os.PathLike[str], name: str, defines: Mapping[str,
 def load_library(source: str | os.PathLike[str]) -> ctypes.CDLL:
     """A file with host code as well, such as calls of CUB's device-wide algorithms, built by nvcc."""
     return _library(os.fspath(source), _current_device())
-
-
-def pack_arguments(name: str, widths: list[int], args: tuple[Argument, ...]) -> list[Any]:
-    """The driver copies whatever bytes it is pointed at, so a wrong count or width would only show as garbage."""
-    if len(args) != len(widths):
-        raise TypeError(f"{name} takes {len(widths)} arguments, but got {len(args)}")
-    values = []
-    for position, (arg, width) in enumerate(zip(args, widths, strict=True), 1):
-        try:
-            values.append(_packed(arg, width))
-        except TypeError as error:
-            raise TypeError(f"{name}, argument {position}: {error}") from None
-    return values
-
-
-def _packed(arg: Argument, width: int) -> Any:
-    if isinstance(arg, torch.Tensor) or arg is None:
-        if width != ctypes.sizeof(ctypes.c_void_p):
-            raise TypeError(f"got a pointer, but the parameter has {width} bytes")
-        if arg is not None and not arg.is_cuda and not arg.is_pinned():
-            raise TypeError(f"the tensor is on {arg.device}, where the GPU cannot reach it")
-        return ctypes.c_void_p(None if arg is None else arg.data_ptr())
-    if isinstance(arg, float):
-        if width not in (4, 8):
-            raise TypeError(f"got a float, but the parameter has {width} bytes")
-        return ctypes.c_float(arg) if width == 4 else ctypes.c_double(arg)
-    whole, bits = operator.index(arg), 8 * width
-    if width not in _INTEGERS or not -(1 << bits - 1) <= whole < 1 << bits:
-        raise TypeError(f"{whole} does not fit a parameter of {width} bytes")
-    return _INTEGERS[width](whole)
 
 
 def _current_device() -> int:
@@ -146,15 +118,3 @@ def _widths_from_driver(function: ctypes.c_void_p) -> list[int]:
             driver.call("cuFuncGetParamInfo", function, ctypes.c_size_t(len(widths)), offset, width)
             widths.append(width[0])
     return widths
-
-
-def _xyz(shape: Shape) -> tuple[int, ...]:
-    sizes = shape if isinstance(shape, tuple) else (shape,)
-    return (*sizes, *(1,) * (3 - len(sizes)))
-
-
-def _unsigned(size: int) -> ctypes.c_uint:
-    """ctypes would cut a size that is too large down to one that the driver takes."""
-    if not 0 <= size < 1 << 32:
-        raise OverflowError(f"{size} is no valid size for a launch")
-    return ctypes.c_uint(size)
