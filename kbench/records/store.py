@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import TypeVar
@@ -132,9 +132,9 @@ def load_as(path: Path, kind: type[Record]) -> Record:
         raise UserError(f"{path}: cut short or not JSON: {error}") from None
 
 
-def entries(folder: Path) -> Entries:
+def entries(folder: Path, known: Mapping[str, Entry] | None = None) -> Entries:
     """The folder's JSON files, newest first. One that is damaged or foreign has no entry, nor has a run of which only
-    the other files are left."""
+    the other files are left. `known` has the entries of files that were read just now, by name."""
     paths: set[Path] = set()
     # A folder that may not be read is not an empty one.
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -145,7 +145,7 @@ def entries(folder: Path) -> Entries:
         entry, changed = None, ""
         with contextlib.suppress(UserError, OSError, msgspec.DecodeError, UnicodeError, RecursionError):
             changed = _changed(path)
-            entry = msgspec.json.decode(_read(path), type=Entry)
+            entry = (known and known.get(path.name)) or msgspec.json.decode(_read(path), type=Entry)
         found.append(((entry and entry.started) or _started_by_name(path) or changed, changed, path, entry))
     return [(path, entry) for *_, path, entry in sorted(found, key=lambda row: row[:3], reverse=True)]
 

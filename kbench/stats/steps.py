@@ -4,7 +4,6 @@ All figures are of the logarithm of a time, so 0.01 stands for about 1%.
 """
 
 import math
-from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -23,7 +22,7 @@ Logs = NDArray[np.float64]
 
 
 def step_indices(
-    times_us: Sequence[float], scatter: float, noise: Noise, confirmed: set[int], edited: set[int]
+    times_us: NDArray[np.float64], scatter: float, noise: Noise, confirmed: set[int], edited: set[int]
 ) -> list[int]:
     """Where each new level starts. `confirmed` are known to be steps, and at `edited` the code changed."""
     logs = np.log(times_us)

@@ -23,11 +23,11 @@ from compare import SLOWED
 from harness import ROOT, kbench, saved_runs, start, write
 from simulated_year import year
 from stored_runs import made_up
-from timing import report
 
-from kbench.records import store
+from kbench.records.encode import run_csv, run_json
 from kbench.records.profile import Launch
 
+RESULTS = b'\n "results": '
 SHORT = """
     [ops.vectorsum]
     impls = ["mine", "two_pass"]
@@ -42,6 +42,9 @@ SHORT = """
 
 
 def one_nightly_run(folder, what, wanted):
+    # It imports torch, whose memory `large` would count as the commands' own.
+    from timing import report
+
     began = time.perf_counter()
     done = kbench(folder, "nightly", "--json")
     night, seconds = json.loads(done.stdout), time.perf_counter() - began
@@ -102,21 +105,31 @@ def large(folder):
         )
         for row, time_us in enumerate(times)
     ]
-    (folder / "results").mkdir(exist_ok=True)
+    (out := folder / "results").mkdir(exist_ok=True)
+    for result in rows:
+        result.time_us, result.verdict = 0.125, "same"
+    # Encoding every run's samples and syncing every file would take longer than all that is measured.
+    body, table = run_json(made_up(0, rows)).partition(RESULTS)[2], run_csv(made_up(0, rows))
+    body = body.replace(b"%", b"%%").replace(b'"time_us": 0.125', b'"time_us": %r')
     for day in range(3650):
         times *= 1 + 0.08 * rng.choice([-1, 0, 1], len(times), p=[0.002, 0.996, 0.002])
-        for result, time_us in zip(rows, times * (1 + 0.004 * simulation.heavy_tailed(rng, 200)), strict=True):
-            result.time_us, result.verdict = round(float(time_us), 3), "same" if day else "new"
+        measured = times * (1 + 0.004 * simulation.heavy_tailed(rng, 200))
         run = made_up(day, rows)
-        run.night.adopted = 0 if day else len(rows)
-        store.save(run, folder / f"results/{run.id}.json")
+        run.night.adopted, run.results = 0 if day else len(rows), rows[:1]
+        text = run_json(run).partition(RESULTS)[0] + RESULTS + body % (*(round(each, 3) for each in measured.tolist()),)
+        (out / f"{run.id}.json").write_bytes(text if day else text.replace(b'"same"', b'"new"'))
+        (out / f"{run.id}.csv").write_text(table)
         for command in ("history", "report") if day + 1 in (365, 3650) else ():
-            began, process = time.perf_counter(), start(folder, command)
-            process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-            assert status == 0, process.stderr.read()
-            figure = f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss >> 10} MiB"
-            print(f"{command} on {day + 1} runs of 200 results: {figure}", flush=True)
+            print(f"{command} on {day + 1} runs of 200 results: {timed_command(folder, command)}", flush=True)
+
+
+def timed_command(folder, *args):
+    began, process = time.perf_counter(), start(folder, *args)
+    process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, process.stderr.read()
+    cpu = f"{usage.ru_utime + usage.ru_stime:.1f} s of CPU time on {len(os.sched_getaffinity(0))} cores"
+    return f"{time.perf_counter() - began:.1f} s, {cpu}, {usage.ru_maxrss >> 10} MiB"
 
 
 def main():

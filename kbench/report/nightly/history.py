@@ -1,13 +1,12 @@
 """Series and their steps as terminal text or JSON."""
 
 import math
-import statistics
-from collections.abc import Sequence
+from bisect import bisect_right
 from itertools import groupby, pairwise
 
 import msgspec
 
-from kbench.records.history import History, Reading, Series, Step
+from kbench.records.history import History, Origin, Readings, Series, Step
 from kbench.records.labels import case_label, case_text
 from kbench.report.comparison import signed
 from kbench.report.layout import aligned, paragraph
@@ -29,19 +28,25 @@ def history_text(found: History, width: int, bars: str, *, colour: bool) -> str:
     for title, group in groupby(found, lambda pair: series_title(pair[0])):
         lines += [*(styled(line, BOLD, colour) for line in paragraph(title, width))]
         lines += [*_table(list(group), width, bars, colour), ""]
-    runs = len({reading.run for series, _ in found for reading in series.readings})
+    origins = set[Origin]().union(*(series.readings.origins.tolist() for series, _ in found))
+    runs = len({origin.run for origin in origins})
     steps = sum(len(steps) for _, steps in found)
     return "\n".join([*lines, f"{len(found):,} series in {counted(runs, 'run')}, with {counted(steps, 'step')}."])
 
 
 def history_json(found: History) -> str:
-    def point(each: Reading) -> dict[str, object]:
-        return {"run": each.run, "started": each.started, "status": each.status, "time_us": each.time_us}
+    def points(readings: Readings) -> list[dict[str, object]]:
+        return [
+            {"run": origin.run, "started": origin.started, "status": status, "time_us": time_us or None}
+            for origin, status, time_us in zip(
+                readings.origins, readings.statuses, readings.times_us.tolist(), strict=True
+            )
+        ]
 
     # One series at a time, since a decade of points is gigabytes as objects.
     def one(series: Series, steps: list[Step]) -> msgspec.Raw:
         names = {name: getattr(series, name) for name in ("device", "op", "impl", "case", "method", "mode")}
-        return msgspec.Raw(msgspec.json.encode({**names, "steps": steps, "points": list(map(point, series.readings))}))
+        return msgspec.Raw(msgspec.json.encode({**names, "steps": steps, "points": points(series.readings)}))
 
     return msgspec.json.encode({"series": [one(*pair) for pair in found]}).decode()
 
@@ -56,22 +61,31 @@ def step_text(step: Step) -> str:
 
 
 def latest_text(series: Series) -> str:
-    last = series.readings[-1]
-    return time_text(last.time_us) if last.time_us else last.status
+    time_us = float(series.readings.times_us[-1])
+    return time_text(time_us) if time_us else str(series.readings.statuses[-1])
 
 
-def by_mark(readings: Sequence[Reading], most: int) -> list[tuple[int, list[Reading]]]:
-    """For each mark of a picture, the index of its first run and those of its runs that have a time. The last run has
-    a mark to itself."""
+def by_mark(readings: Readings, most: int) -> list[tuple[int, int, list[float]]]:
+    """For each mark of a picture, the range of its runs and their times in rising order. The last run has a mark to
+    itself."""
     count, earlier = min(most, len(readings)) - 1, len(readings) - 1
     edges = [*(earlier * mark // count for mark in range(count)), earlier, len(readings)]
-    return [(low, [each for each in readings[low:high] if each.time_us]) for low, high in pairwise(edges)]
+    times_us = readings.times_us.copy()
+    for low, high in pairwise(edges):
+        times_us[low:high].sort()
+    ordered = times_us.tolist()
+    return [(low, high, ordered[bisect_right(ordered, 0, low, high) : high]) for low, high in pairwise(edges)]
 
 
-def sparkline(readings: Sequence[Reading], width: int, bars: str) -> str:
+def median_level(ordered_us: list[float]) -> float:
+    """The median of the logarithms."""
+    middle = len(ordered_us) // 2
+    return (math.log(ordered_us[middle]) + math.log(ordered_us[~middle])) / 2
+
+
+def sparkline(readings: Readings, width: int, bars: str) -> str:
     """A failure is an x."""
-    groups = ([math.log(each.time_us or 1) for each in group] for _, group in by_mark(readings, width))
-    levels = [statistics.median(group) if group else None for group in groups]
+    levels = [median_level(times_us) if times_us else None for *_, times_us in by_mark(readings, width)]
     known = [level for level in levels if level is not None] or [0.0]
     middle, span = (min(known) + max(known)) / 2, max(max(known) - min(known), LEAST_RANGE)
     return "".join("x" if each is None else bars[round(3.499 + 6.99 * (each - middle) / span)] for each in levels)

@@ -24,6 +24,7 @@ from kbench.report.pictures.curves import time_pictures
 from kbench.report.pictures.plots import impl_mark, roofline_pictures
 from kbench.report.pictures.speedups import speedup_pictures
 from kbench.report.tables import provenance, tables
+from kbench.system.parallel import forked_map
 from kbench.text import counted, printable
 from kbench.timing.methods import impl_label, variant_text
 
@@ -49,7 +50,7 @@ def report_html(latest: Sequence[Latest], found: History) -> str:
     pairs = {(each.op, each.impl) for each in named} | {(row.op, row.impl) for each in latest for row in each.rows}
     return template.render(
         runs=[_attention(each) for each in latest],
-        ops=[part for each in latest for part in _ops(each.run)],
+        ops=_ops(latest),
         history=list(_history(latest, found)),
         op_names=sorted({op for op, _ in pairs}),
         impl_names=sorted({impl for _, impl in pairs}),
@@ -96,23 +97,33 @@ def _attention(latest: Latest) -> dict[str, Any]:
     }
 
 
-def _ops(run: Run) -> Iterator[dict[str, Any]]:
-    for op, results in group_by(run.results, lambda result: result.op).items():
-        own = msgspec.structs.replace(run, results=results)
-        summary, variants = overview(own, op), group_by(results, lambda each: variant_text(each.method, each.mode))
-        curves = (
-            picture
-            for group in variants.values()
-            for picture in time_pictures(msgspec.structs.replace(run, results=group), op)
-        )
-        yield {
-            "op": op,
-            "run": run.id,
-            "overview": summary,
-            "chart": [_inline(picture.decode()) for picture in speedup_pictures(summary)],
-            "tables": tables(own),
-            "pictures": [_inline(picture.decode()) for picture in (*curves, *roofline_pictures(own))],
-        }
+def _ops(latest: Sequence[Latest]) -> list[dict[str, Any]]:
+    parts = [
+        msgspec.structs.replace(each.run, results=results)
+        for each in latest
+        for results in group_by(each.run.results, lambda result: result.op).values()
+    ]
+    # matplotlib takes half a second for each.
+    return forked_map(_op, parts)
+
+
+def _op(run: Run) -> dict[str, Any]:
+    """Of a run that holds one op's results alone."""
+    op, variants = run.results[0].op, group_by(run.results, lambda each: variant_text(each.method, each.mode))
+    summary = overview(run, op)
+    curves = (
+        picture
+        for group in variants.values()
+        for picture in time_pictures(msgspec.structs.replace(run, results=group), op)
+    )
+    return {
+        "op": op,
+        "run": run.id,
+        "overview": summary,
+        "chart": [_inline(picture.decode()) for picture in speedup_pictures(summary)],
+        "tables": tables(run),
+        "pictures": [_inline(picture.decode()) for picture in (*curves, *roofline_pictures(run))],
+    }
 
 
 def _inline(svg: str) -> Markup:

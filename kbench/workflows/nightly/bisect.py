@@ -87,7 +87,7 @@ def _from_history(config: BisectConfig, notice: Notice) -> tuple[RunConfig, Bise
         raise NoAnswer("no commits lie between those two runs. To search others, give --good and --bad.")
     stepped = choice_of(series.method, series.mode)
     run = replace(run, method=replace(run.method, modes=stepped.modes) if config.method_given else stepped)
-    if run.device == "auto" and series.readings[-1].environment.device_type == "cpu":
+    if run.device == "auto" and series.readings.origins[-1].environment.device_type == "cpu":
         run = replace(run, device="cpu")
     jobs = store.load(find_run(step.run, run.out)).jobs
     impl = next((impl_argument(job) for job in jobs if (job.op, job.impl) == (series.op, series.impl)), series.impl)

@@ -2,12 +2,10 @@
 
 import math
 import statistics
-from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 
 from kbench.errors import NoAnswer
-from kbench.records.history import History, Reading, Series, Step, load_series
+from kbench.records.history import History, Readings, Series, Step
 from kbench.selection.stored_rows import RowFilter, filter_rows
 from kbench.text import Notice
 from kbench.timing.methods import noise_of
@@ -19,10 +17,13 @@ _CODE = ("the impl's source", "a module that it imports", "the op's definition")
 
 
 def history(out: Path, rows: RowFilter, warn: Notice) -> History:
-    series = load_series(out, warn)
+    # It imports numpy, which `kbench --help` must not wait for.
+    from kbench.records.series import load_series
+
+    series, _ = load_series(out, warn)
     if not series:
         raise no_timed_runs(out)
-    newest = max((each.readings[-1] for each in series), key=lambda each: each.started)
+    newest = max((each.readings.origins[-1] for each in series), key=lambda each: each.started)
     return [(each, find_steps(each)) for each in filter_rows(series, rows, out, on_gpu=newest.environment.on_gpu)]
 
 
@@ -31,36 +32,37 @@ def no_timed_runs(out: Path) -> NoAnswer:
 
 
 def find_steps(series: Series) -> list[Step]:
-    # It imports numpy, which `kbench --help` must not wait for.
+    import numpy as np
+
     from kbench.stats.steps import step_indices
 
-    readings = series.timed
+    readings = series.readings.timed()
     if len(readings) < 2:
         return []
-    times = [each.time_us or 1 for each in readings]
-    scatter = statistics.median(each.spread_pct or 0 for each in readings) / 100
-    edited = {index for index, (old, new) in enumerate(pairwise(readings), 1) if old.code != new.code}
-    cuts = step_indices(times, scatter, noise_of(readings[0].environment, series.method), _confirmed(readings), edited)
-    edges = [0, *cuts, len(times)]
-    return [_step(readings, low, cut, high) for low, cut, high in zip(edges, cuts, edges[2:], strict=False)]
+    scatter = float(np.median(readings.spreads_pct)) / 100
+    edited = set((np.flatnonzero(readings.codes[:-1] != readings.codes[1:]) + 1).tolist())
+    noise = noise_of(readings.origins[0].environment, series.method)
+    edges = [0, *step_indices(readings.times_us, scatter, noise, _confirmed(readings), edited), len(readings)]
+    return [_step(readings, low, cut, high) for low, cut, high in zip(edges, edges[1:], edges[2:], strict=False)]
 
 
-def _confirmed(readings: Sequence[Reading]) -> set[int]:
+def _confirmed(readings: Readings) -> set[int]:
     """Where a row became `slower`. A nightly run measured that again in new processes, which is the best evidence."""
-    judged = [(index, each.verdict) for index, each in enumerate(readings) if each.verdict]
-    found = set()
-    for (before, old), (index, new) in pairwise(judged):
-        if new == "slower" and old != "slower":
-            # It showed in the run before, and only became clear in this one.
-            found.add(before if old == "inconclusive" and before else index)
+    (judged,) = readings.verdicts.nonzero()
+    verdicts, found = readings.verdicts[judged], set()
+    slower = verdicts == "slower"
+    for place in (slower[1:] & ~slower[:-1]).nonzero()[0]:
+        before, index = judged[place : place + 2].tolist()
+        # It showed in the run before, and only became clear in this one.
+        found.add(before if verdicts[place] == "inconclusive" and before else index)
     return found
 
 
-def _step(readings: Sequence[Reading], low: int, cut: int, high: int) -> Step:
-    old, new = readings[cut - 1], readings[cut]
-    sides = (readings[max(low, cut - _NEARBY) : cut], readings[cut : min(high, cut + _NEARBY)])
-    before_us, after_us = (math.exp(statistics.median(math.log(each.time_us or 1) for each in side)) for side in sides)
-    hashes = zip(_CODE, old.code, new.code, strict=True)
+def _step(readings: Readings, low: int, cut: int, high: int) -> Step:
+    old, new = readings.origins[cut - 1 : cut + 1]
+    sides = (readings.times_us[max(low, cut - _NEARBY) : cut], readings.times_us[cut : min(high, cut + _NEARBY)])
+    before_us, after_us = (math.exp(statistics.median(map(math.log, side.tolist()))) for side in sides)
+    hashes = zip(_CODE, readings.codes[cut - 1], readings.codes[cut], strict=True)
     return Step(
         index=cut,
         run=new.run,

@@ -7,7 +7,6 @@ from pathlib import Path
 from kbench.engine.progress import Progress
 from kbench.errors import UserError
 from kbench.records import store
-from kbench.records.history import load_series
 from kbench.records.results import narrowed
 from kbench.records.schema import TIMED_KINDS, Run, row_key
 from kbench.records.store import Entries
@@ -21,11 +20,13 @@ _MAX_RUNS = 20
 
 def write_report(out: Path, file: Path, wanted: RowFilter, progress: Progress) -> bool:
     """False if the folder has no timed run to show."""
-    # It imports matplotlib, which takes most of a second.
+    # These import numpy and matplotlib, which takes most of a second.
+    from kbench.records.series import load_series
     from kbench.report.nightly.html import Latest, report_html
 
-    series = filter_rows(load_series(out, progress.warn), wanted, out)
-    latest, entries = [], store.entries(out)
+    series, known = load_series(out, progress.warn)
+    series = filter_rows(series, wanted, out)
+    latest, entries = [], store.entries(out, known)
     for run in _latest(entries):
         shown = Latest(narrowed(run, wanted.ops, wanted.impls))
         try:

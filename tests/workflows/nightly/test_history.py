@@ -3,6 +3,8 @@
 import re
 import shutil
 import subprocess
+from concurrent.futures import ProcessPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +13,9 @@ from harness import ROOT, kbench, run_json, write
 from stored_runs import made_up, nightly_run
 
 from kbench.records import store
-from kbench.records.history import Reading, Series
+from kbench.records.history import Origin, Readings, Series
+from kbench.records.schema import Environment, Shard
+from kbench.records.series import load_series
 from kbench.report.pictures.plots import impl_mark
 from kbench.workflows.nightly.history import find_steps
 from kbench.workflows.nightly.verdicts import conclude
@@ -64,9 +68,36 @@ def test_nothing_to_show_is_said(folder, tmp_path):
     assert "has no step" in kbench(folder, "bisect", "histogram", code=4).stderr
 
 
+def test_a_history_read_by_several_processes_is_the_same(folder, monkeypatch):
+    whole = kbench(folder, "history", "--json", code=0)
+    monkeypatch.setattr("kbench.records.series._FILES_PER_BATCH", 7)
+    for pool in (ProcessPoolExecutor, Mock(side_effect=OSError("no semaphores"))):
+        monkeypatch.setattr("concurrent.futures.ProcessPoolExecutor", pool)
+        in_parts = kbench(folder, "history", "--json", code=0)
+        assert (in_parts.stdout, in_parts.stderr) == (whole.stdout, whole.stderr)
+
+
+def test_runs_count_once_in_order_of_time_and_as_they_are_now(tmp_path):
+    for name, day, time_us in [("a", 2, 30.0), ("b", 0, 10.0), ("c", 1, 20.0), ("copy", 1, 20.0)]:
+        run = made_up(day, [simulation.result([[time_us]], shard=day)])
+        run.shards = [Shard("0"), Shard("1", environment=Environment(device="H100", uuid="other"))]
+        store.save(run, tmp_path / f"{name}.json")
+    (series,), _ = load_series(tmp_path, print)
+    assert series.readings.times_us.tolist() == [10, 20, 30]
+    assert [each.environment.uuid for each in series.readings.origins] == ["GPU-1", "other", "GPU-1"]
+    for name, old, new in [("a", '"time_us": 30', '"time_us": 31'), ("b", '"samples_us": [', '"samples_us": {')]:
+        (tmp_path / f"{name}.json").write_text((tmp_path / f"{name}.json").read_text().replace(old, new))
+    (series,), entries = load_series(tmp_path, (warnings := []).append)
+    assert series.readings.times_us.tolist() == [20, 31]
+    assert ["b.json: cut short or not JSON" in each for each in warnings] == [True]
+    assert store.entries(tmp_path, entries) == store.entries(tmp_path)
+
+
 def steps_in(levels, seed):
     times = np.array(levels) * (1 + 0.004 * simulation.heavy_tailed(np.random.default_rng(seed), len(levels)))
-    readings = [Reading("r", "", simulation.H100, "pass", float(time), 0.3, None, ("", "", "")) for time in times]
+    origins, blank = np.full(len(times), Origin("r", "", simulation.H100)), np.full(len(times), None)
+    codes = np.fromiter([("", "", "")] * len(times), object)
+    readings = Readings(origins, np.full(len(times), "pass"), times, np.full(len(times), 0.3), blank, codes)
     return [step.index for step in find_steps(Series("H100", "op", "k", {}, None, "fwd", readings))]
 
 
