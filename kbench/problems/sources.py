@@ -4,18 +4,17 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from kbench.errors import UserError
 from kbench.problems.impls import Impl
+from kbench.problems.listings import NATIVE, Listing, listing
 from kbench.problems.modules import import_folder, module_of
-from kbench.system.paths import is_builtin, is_installed
+from kbench.system.paths import is_builtin, is_folder, is_installed
 from kbench.system.project import find_project
 from kbench.system.reading import read_bytes
 from kbench.system.revisions import copy_holding
 
-_NATIVE = (".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".ptx")
 # impls/<op>/torch.py is a baseline, not what `import torch` finds.
 _INSTALLED = {"torch", "triton", "cuda", "kbench"}
 # A folder that gives more is a library, as a copy of CUTLASS is. Reading it at each save would slow a watch.
@@ -30,13 +29,10 @@ _IMPORT = re.compile(
 _PIECE_OF_PATH = re.compile(r"""(?<=["'</])[\w.+-]+(?=["'/])""")
 
 
-@dataclass
-class _Candidates:
-    """What lies in the folders that have been named so far."""
+_NATIVE_SUFFIX = re.compile("|".join(map(re.escape, NATIVE)))
 
-    files: list[Path] = field(default_factory=list)
-    folders: list[Path] = field(default_factory=list)
-    entered: set[str] = field(default_factory=set)
+# The folders that have been named so far, by their real paths.
+_Entered = dict[str, tuple[Path, Listing]]
 
 
 def sources(path: Path, packages: Sequence[Path] = ()) -> dict[Path, bytes]:
@@ -55,15 +51,14 @@ def _followed(path: Path, packages: Sequence[Path], libraries: set[str]) -> dict
     # Python runs these before the file, whether it names them or not.
     around = [folder for folder in path.parents if any(map(folder.is_relative_to, packages))]
     unread = [*filter(os.path.isfile, (folder / "__init__.py" for folder in around)), path]
-    found, candidates = {each: read_bytes(each) for each in reversed(unread)}, _Candidates()
-    _enter(path.parent, candidates)
-    candidates.folders = [folder for folder in candidates.folders if folder.name not in libraries]
-    for folder in (*around, *packages):
-        _enter(folder, candidates)
+    found = {each: read_bytes(each) for each in reversed(unread)}
+    entered: _Entered = {}
+    for folder in (path.parent, *around, *packages):
+        _enter(folder, entered)
     given: Counter[str] = Counter()
     limited = 0
     while unread:
-        for other in _named(found[unread.pop()].decode(errors="replace"), path.stem, candidates):
+        for other in _named(found[unread.pop()].decode(errors="replace"), path, libraries, entered):
             if other in found:
                 continue
             in_package = any(map(other.is_relative_to, packages))
@@ -105,29 +100,37 @@ def packages_of(impl: Impl) -> list[Path]:
     return list(dict.fromkeys([folder, *folders]))
 
 
-def _named(text: str, stem: str, candidates: _Candidates) -> list[Path]:
+def _named(text: str, path: Path, libraries: set[str], entered: _Entered) -> list[Path]:
     """By single words, since paths are often put together. A file too many does less harm than one too few."""
     imported = set(re.findall(r"\w+", " ".join(_IMPORT.findall(re.sub(r"#.*", "", text))))) - _INSTALLED
     pieces = imported | set(_PIECE_OF_PATH.findall(text))
     # The list grows as it is walked.
-    for folder in candidates.folders:
-        if folder.name in pieces:
-            _enter(folder, candidates)
-    mentions = "\n".join(line for line in text.split("\n") if any(suffix in line for suffix in _NATIVE))
+    folders = list(entered.values())
+    for folder, listed in folders:
+        for name in sorted((pieces & listed.names) - (libraries if folder == path.parent else set())):
+            if is_folder(folder / name) and (inner := _enter(folder / name, entered)):
+                folders.append(inner)
+    # The names that the text could mean are looked up, so that the cost does not grow with the folder.
+    wanted = {f"{name}.py" for name in imported - {"__init__"}} | {path.stem + suffix for suffix in NATIVE}
+    wanted |= _native_names(text, {length for _, listed in folders for length in listed.native_lengths})
+    files = (
+        folder / name
+        for folder, listed in folders
+        for name in sorted(listed.names & (wanted | {"__init__.py"} if folder.name in imported else wanted))
+    )
+    return list(filter(os.path.isfile, files))
 
-    def is_named(file: Path) -> bool:
-        if file.suffix != ".py":
-            return file.stem == stem or file.name in mentions
-        return (file.parent.name if file.stem == "__init__" else file.stem) in imported
 
-    return list(filter(is_named, candidates.files))
+def _native_names(text: str, lengths: set[int]) -> set[str]:
+    """Every stretch of the text that has one of these lengths and ends like a native source."""
+    starts = (found.start() for found in _NATIVE_SUFFIX.finditer(text))
+    ends = [start + len(suffix) for start in starts for suffix in NATIVE if text.startswith(suffix, start)]
+    return {name for end in ends for length in lengths if (name := text[max(0, end - length) : end]).endswith(NATIVE)}
 
 
-def _enter(folder: Path, candidates: _Candidates) -> None:
-    if (real := os.path.realpath(folder)) in candidates.entered:
-        return
-    candidates.entered.add(real)
-    _, folders, files = next(os.walk(folder), ("", [], []))
-    candidates.folders += [folder / name for name in sorted(folders)]
-    wanted = (folder / name for name in sorted(files) if name.endswith((".py", *_NATIVE)))
-    candidates.files += filter(os.path.isfile, wanted)
+def _enter(folder: Path, entered: _Entered) -> tuple[Path, Listing] | None:
+    """Gives nothing for a folder that has been entered before, by whatever path."""
+    if (real := os.path.realpath(folder)) in entered:
+        return None
+    entered[real] = folder, listing(folder)
+    return entered[real]

@@ -1,8 +1,13 @@
 """Which files make up an impl. Its hash, the watch and the choice of impls between two revisions all follow from it."""
 
+import os
+import time
+from unittest.mock import Mock
+
 import pytest
 from harness import write
 
+from kbench.problems import listings
 from kbench.problems.sources import sources
 from kbench.system import reading
 
@@ -73,3 +78,17 @@ def test_what_cannot_be_read_in_a_folder_does_not_stop_the_impl(tmp_path, monkey
     (tmp_path / "csrc/again").symlink_to(".")
     (tmp_path / "csrc/loop").symlink_to("loop")
     assert found(tmp_path) == {"mine.py", "csrc/k.cu"}
+
+
+def test_a_large_folder_is_listed_once_and_again_when_it_changes(tmp_path, monkeypatch):
+    for number in range(300):
+        (tmp_path / f"sample{number}.py").touch()
+    write(tmp_path / "mine.py", 'import _helper; "my_kernel.cuh"')
+    time.sleep(0.06)
+    monkeypatch.setattr(listings, "_KEPT_S", 1000)
+    monkeypatch.setattr(os, "listdir", listdir := Mock(wraps=os.listdir))
+    assert (found(tmp_path), found(tmp_path), listdir.call_count) == ({"mine.py"}, {"mine.py"}, 1)
+    expected = {"mine.py"}
+    for name in ("_helper.py", "mine.cu", "my_kernel.cuh", "kernel.cu"):
+        write(tmp_path / name, "")
+        assert found(tmp_path) == (expected := expected | {name})
