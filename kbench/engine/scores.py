@@ -27,8 +27,9 @@ def leaderboard_scores(run: Run) -> list[Score]:
 
 def problem_set_scores(run: Run) -> list[ProblemSetScore]:
     """A problem with no solution counts against it, as in KernelBench."""
-    rows = {job_key(each): each for each in run.results if each.op in run.problem_set}
-    jobs = [job for job in run.jobs if job.op in run.problem_set and job.impl != run.baselines[job.op]]
+    problems = set(run.problem_set)
+    rows = {job_key(each): each for each in run.results if each.op in problems}
+    jobs = [job for job in run.jobs if job.op in problems and job.impl != run.baselines[job.op]]
     entries = group_by(jobs, lambda job: (job.impl, job.method, job.mode))
     return [_problem_set_score(run, tried, rows) for tried in entries.values()]
 

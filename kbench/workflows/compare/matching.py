@@ -92,10 +92,11 @@ def _asked(a: Run, b: Run) -> dict[_Key, set[tuple[Method | None, str]]]:
 def _add_passed_tests(rows: dict[_Key, list[Result]], run: Run, others: dict[_Key, list[Result]]) -> None:
     """A timed run keeps no row for a test case that passed, and the other run's failure needs one to stand against."""
     failures = [(key, each) for key, group in others.items() for each in group if each.role == "test" and failed(each)]
+    results = group_by(run.results, lambda each: (each.op, each.impl, each.mode))
+    jobs = group_by(run.jobs, lambda job: (job.op, job.impl, job.mode))
     for key, other in failures:
         name = (other.op, other.impl, other.mode)
-        own = [each for each in run.results if (each.op, each.impl, each.mode) == name]
-        tested = any((job.op, job.impl, job.mode) == name and other.case in job.tests for job in run.jobs)
+        own, tested = results.get(name, []), any(other.case in job.tests for job in jobs.get(name, []))
         passing = next((each for each in own if each.status == "pass"), None)
         if (
             tested
