@@ -1,5 +1,6 @@
 """A comparison as terminal text, Markdown or CSV."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -8,6 +9,7 @@ from kbench.records.comparison import Comparison, Row
 from kbench.records.encode import csv_text
 from kbench.records.labels import case_label, case_text
 from kbench.report.layout import aligned, markdown_block, markdown_table, markdown_text, paragraph
+from kbench.report.standings import crowded_ops
 from kbench.report.terminal import BOLD, DIM, GREEN, RED, styled
 from kbench.text import printable
 from kbench.timing.held import HELD
@@ -15,6 +17,7 @@ from kbench.timing.methods import impl_label, impl_labels
 from kbench.units import time_text
 
 _HEADER = ["A", "B", "change", "interval", "verdict"]
+_ROWS_PER_VERDICT = 10
 _STYLES = {"slower": RED, "faster": GREEN, "fixed": GREEN, "incomparable": DIM}
 
 
@@ -23,11 +26,13 @@ def comparison_text(comparison: Comparison, width: int = 80, *, colour: bool = F
     lines += paragraph(_setting(comparison), width)
     for difference in comparison.differences:
         lines += paragraph(f"Differs: {difference}", width)
-    if comparison.rows:
-        lines += ["", *rows_grid(comparison.rows, _HEADER, row_figures, comparison.differences, width, colour)]
+    shown, left_out = _shown_rows(comparison)
+    if shown:
+        lines += ["", *rows_grid(shown, _HEADER, row_figures, comparison.differences, width, colour)]
+    lines += ["", *paragraph(left_out, width)] if left_out else []
     lines += ["", *paragraph(_summary(comparison), width)]
     lines += [styled(line, DIM, colour) for line in paragraph(comparison.basis, width)]
-    for title, commands in _commands(comparison):
+    for title, commands in _commands(shown):
         lines += ["", title, *(f"  {printable(command)}" for command in commands)]
     return "\n".join(lines)
 
@@ -37,14 +42,16 @@ def comparison_markdown(comparison: Comparison) -> str:
     lines += [markdown_text(f"{_summary(comparison)} {_setting(comparison)}"), ""]
     if comparison.differences:
         lines += [*(f"- Differs: {markdown_text(difference)}" for difference in comparison.differences), ""]
-    if comparison.rows:
+    shown, left_out = _shown_rows(comparison)
+    if shown:
         label = impl_labels(comparison.rows)
         rows = [
             [row.op, label(row), case_label(row.case, row.role), *row_figures(row), "; ".join(row.notes)]
-            for row in comparison.rows
+            for row in shown
         ]
         lines += [*markdown_table([["op", "impl", "case", *_HEADER, "notes"], *rows], "lllrrrrll"), ""]
-    for title, commands in _commands(comparison):
+    lines += [markdown_text(left_out), ""] if left_out else []
+    for title, commands in _commands(shown):
         lines += [title, "", *markdown_block("\n".join(map(printable, commands))), ""]
     return "\n".join([*lines, markdown_text(comparison.basis)])
 
@@ -96,6 +103,23 @@ def signed(percent: float) -> str:
     return f"{percent:+.1f}" if abs(percent) < 99.95 else f"{percent:+.0f}" if percent < 1e6 else "+inf"
 
 
+def _shown_rows(comparison: Comparison) -> tuple[list[Row], str]:
+    """And a line about the others. Of an op with many impls, the first few rows with each verdict are shown."""
+    crowded = crowded_ops((row.op, row.impl) for row in comparison.rows)
+    counts: Counter[tuple[str, str, bool]] = Counter()
+    hidden: Counter[str] = Counter()
+    shown = []
+    for row in comparison.rows:
+        # A row that was broken before is no news, and must not take the place of one that broke now.
+        counts[key := (row.op, row.verdict, row.a_status == "pass")] += 1
+        if row.op in crowded and counts[key] > _ROWS_PER_VERDICT:
+            hidden[row.verdict] += 1
+        else:
+            shown.append(row)
+    text = ", ".join(f"{count:,} {verdict}" for verdict, count in hidden.items())
+    return shown, text and f"Left out: {text}. --format csv has every row, and --impl chooses some."
+
+
 def _setting(comparison: Comparison) -> str:
     how = "Measured live" if comparison.live else "Stored runs"
     return f"{how} on {comparison.device or 'an unknown device'}, threshold {comparison.threshold_pct:g}%."
@@ -118,11 +142,11 @@ def _summary(comparison: Comparison) -> str:
     return text
 
 
-def _commands(comparison: Comparison) -> list[tuple[str, list[str]]]:
-    by_single_calls = any(row.settle and row.method and row.method.name == HELD.name for row in comparison.rows)
+def _commands(rows: Sequence[Row]) -> list[tuple[str, list[str]]]:
+    by_single_calls = any(row.settle and row.method and row.method.name == HELD.name for row in rows)
     steadier = " (or add --method graph, which is steadier)" * by_single_calls
     groups = [
-        ("To reproduce the failures:", [row.reproduce for row in comparison.rows]),
-        (f"To decide the inconclusive rows{steadier}:", [row.settle for row in comparison.rows]),
+        ("To reproduce the failures:", [row.reproduce for row in rows]),
+        (f"To decide the inconclusive rows{steadier}:", [row.settle for row in rows]),
     ]
     return [(title, list(dict.fromkeys(filter(None, commands)))) for title, commands in groups if any(commands)]

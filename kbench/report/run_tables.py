@@ -1,10 +1,23 @@
 """The tables that each kind of run is shown as."""
 
-from kbench.records.schema import TUNE, Run
+import msgspec
+
+from kbench.records.schema import TIMED_KINDS, TUNE, Run
+from kbench.report.ranking import ranking_tables
+from kbench.report.standings import crowded_ops
 from kbench.report.tables import Table, tables
 from kbench.report.tuning import tuning_tables
 
-_BY_KIND = {TUNE: tuning_tables}
+
+def _tables_or_rankings(run: Run) -> list[Table]:
+    crowded = crowded_ops((each.op, each.impl) for each in run.results)
+    if not crowded.isdisjoint(run.problem_set):
+        crowded.update(run.problem_set)
+    others = msgspec.structs.replace(run, results=[each for each in run.results if each.op not in crowded])
+    return [*tables(others), *ranking_tables(run, [each for each in run.results if each.op in crowded])]
+
+
+_BY_KIND = {TUNE: tuning_tables, **dict.fromkeys((*TIMED_KINDS, "test"), _tables_or_rankings)}
 
 
 def run_tables(run: Run) -> list[Table]:

@@ -13,7 +13,11 @@ def score_text(score: Score, run: Run) -> str:
         return f"none, since {score.problem}."
     as_there = any(job.method.name == LEADERBOARD.name for job in run.jobs)
     hint = "" if as_there else " With --method leaderboard the calls are timed as in GPU MODE's pmpp_v2 set."
-    return f"{time_text(score.time_us)}. The leaderboard ranks by {_RULES[score.ranking_by]}.{hint}"
+    return f"{time_text(score.time_us)}. {rule_text(score.ranking_by).capitalize()}.{hint}"
+
+
+def rule_text(rule: str) -> str:
+    return f"the leaderboard ranks by {_RULES[rule]}"
 
 
 def problem_set_text(score: ProblemSetScore) -> str:

@@ -45,9 +45,9 @@ def tables(run: Run) -> list[Table]:
 
 def run_summary(run: Run) -> str:
     counts = [(sum(result.status == status for result in run.results), status) for status in _STATUS_ORDER]
-    text = ", ".join(f"{count} {status}" for count, status in counts if count) or "No results"
+    text = ", ".join(f"{count:,} {status}" for count, status in counts if count) or "No results"
     if warned := sum(map(has_warning, run.results)):
-        text += f"; {warned} with a correctness warning" + (" (fails --strict)" if run.settings.strict else "")
+        text += f"; {warned:,} with a correctness warning" + (" (fails --strict)" if run.settings.strict else "")
     if run.complete and not any(result.status == "pass" or failed(result) for result in run.results):
         text += ": nothing was measured"
     return f"{text}. Seed {run.settings.seed}." + ("" if run.complete else " The run is incomplete.")
@@ -113,7 +113,7 @@ def speedups(results: Sequence[Result], baseline: str) -> list[float | None]:
 
 def _op_table(run: Run, op: str, results: list[Result]) -> Table:
     by_method = group_by(results, lambda result: result.method and result.method.name)
-    table = _table(run, op, results) if len(by_method) == 1 else _methods_table(run, op, results)
+    table = case_table(run, op, results) if len(by_method) == 1 else _methods_table(run, op, results)
     scores = [score for score in run.scores if (score.op, score.mode) == (op, results[0].mode)]
     titles = (with_variant(score.impl, score.method if len(by_method) > 1 else None, FORWARD) for score in scores)
     remarks = [Note(f"{title}: score", score_text(score, run)) for title, score in zip(titles, scores, strict=True)]
@@ -141,7 +141,7 @@ def _methods_table(run: Run, op: str, results: list[Result]) -> Table:
             figures = [cell for cells in columns for cell in cells.get(impl, ["-", "-"])]
             rows.append(TableRow(label, False, [impl, worst.status, *figures]))
     header = ["impl", "status", *(column for name in names for column in (name, "speedup"))]
-    header, rows = _without_empty_columns(header, rows)
+    header, rows = without_empty_columns(header, rows)
     legend = [
         ("* fastest by that method", any(cell.startswith("* ") for row in rows for cell in row.cells[2:])),
         (f"speedup over {baseline} by the same method", len(header) > 2 + len(names)),
@@ -157,20 +157,20 @@ def _method_cells(rivals: Sequence[Result], baseline: str) -> dict[str, list[str
     for result, times in zip(rivals, speedups(rivals, baseline), strict=True):
         time_us = ranked_time(result)
         outcome = "* " * (result is best) + time_text(time_us) if time_us else result.status
-        cells[result.impl] = [outcome, _speedup_text(times)]
+        cells[result.impl] = [outcome, speedup_text(times)]
     return cells
 
 
-def _speedup_text(times: float | None) -> str:
+def speedup_text(times: float | None) -> str:
     return f"{figure(times)}x" if times else "-"
 
 
-def _without_empty_columns(header: list[str], rows: list[TableRow]) -> tuple[list[str], list[TableRow]]:
+def without_empty_columns(header: list[str], rows: list[TableRow]) -> tuple[list[str], list[TableRow]]:
     kept = [index for index in range(len(header)) if index < 2 or any(row.cells[index] != "-" for row in rows)]
     return [header[index] for index in kept], [replace(row, cells=[row.cells[index] for index in kept]) for row in rows]
 
 
-def _table(run: Run, op: str, results: list[Result]) -> Table:
+def case_table(run: Run, op: str, results: list[Result]) -> Table:
     method = next((result.method for result in results if result.method), Method())
     timed, mode = run.kind != "test", results[0].mode
     baseline = run.baselines.get(op, "torch")
@@ -182,7 +182,7 @@ def _table(run: Run, op: str, results: list[Result]) -> Table:
         best = fastest(group) if run.kind != BENCH else _clear_winner(run, group)
         for each, times in zip(group, speedups(group, baseline), strict=True):
             rows.append(TableRow(label, each is best, _cells(each, times, timed=timed)))
-    header, rows = _without_empty_columns(header, rows)
+    header, rows = without_empty_columns(header, rows)
     rivals = sum(bool(each.time_us) and is_right(each) for each in results)
     legend = [
         ("* fastest", any(row.fastest for row in rows)),
@@ -210,7 +210,7 @@ def _cells(result: Result, times: float | None, *, timed: bool) -> list[str]:
         result.status,
         time_text(time_us),
         "-" if result.spread_pct is None else f"{result.spread_pct:.1f}%",
-        _speedup_text(times),
+        speedup_text(times),
         f"({rate})" if result.limit and result.limit.less_arithmetic else rate,
     ]
     error = error_text(accuracy.max_rel_error if accuracy else None)

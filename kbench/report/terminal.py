@@ -8,7 +8,7 @@ from kbench.report.tables import Table, run_summary
 from kbench.text import printable
 
 BOLD, RED, GREEN, DIM = "1", "31", "32", "2"
-_STYLES = {"pass": None, "confirmed": None, "raced": None, "skipped": DIM}
+_STYLES = {"pass": None, "confirmed": None, "raced": None, "skipped": DIM, "incomplete": DIM}
 
 
 def styled(line: str, style: str | None, colour: bool) -> str:

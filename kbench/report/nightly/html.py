@@ -23,10 +23,14 @@ from kbench.report.overview import overview
 from kbench.report.pictures.curves import time_pictures
 from kbench.report.pictures.plots import impl_mark, roofline_pictures
 from kbench.report.pictures.speedups import speedup_pictures
-from kbench.report.tables import provenance, tables
+from kbench.report.run_tables import run_tables
+from kbench.report.standings import crowded_ops, with_leaders_only
+from kbench.report.tables import provenance
 from kbench.system.parallel import forked_map
 from kbench.text import counted, printable
 from kbench.timing.methods import impl_label, variant_text
+
+_MOST_CHARTS = 200
 
 
 @dataclass
@@ -46,12 +50,16 @@ def report_html(latest: Sequence[Latest], found: History) -> str:
     template = jinja2.Environment(
         autoescape=True, finalize=plain, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     ).from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
-    named: list[Any] = [*(series for series, _ in found), *(result for each in latest for result in each.run.results)]
-    pairs = {(each.op, each.impl) for each in named} | {(row.op, row.impl) for each in latest for row in each.rows}
+    ops, drawn = _ops(latest), _worth_drawing(found)
+    pairs = {(series.op, series.impl) for series, _ in drawn} | {
+        (row.op, row.impl) for each in latest for row in each.rows
+    }
+    pairs |= {(part["op"], row.cells[0]) for part in ops for table in part["tables"] for row in table.rows}
     return template.render(
         runs=[_attention(each) for each in latest],
-        ops=_ops(latest),
-        history=list(_history(latest, found)),
+        ops=ops,
+        history=list(_history(latest, drawn)),
+        undrawn=len(found) - len(drawn),
         op_names=sorted({op for op, _ in pairs}),
         impl_names=sorted({impl for _, impl in pairs}),
         header=HEADER,
@@ -59,6 +67,16 @@ def report_html(latest: Sequence[Latest], found: History) -> str:
         mark=impl_mark,
         impl_label=impl_label,
     )
+
+
+def _worth_drawing(found: History) -> History:
+    """Of an op with many impls, those with the most steps and then the most runs."""
+    crowded = crowded_ops((series.op, series.impl) for series, _ in found)
+    kept = set()
+    for op, own in group_by(found, lambda pair: pair[0].op).items():
+        most = sorted(own, key=lambda pair: (len(pair[1]), len(pair[0].readings)), reverse=True)
+        kept |= {id(series) for series, _ in most[: _MOST_CHARTS if op in crowded else None]}
+    return [(series, steps) for series, steps in found if id(series) in kept]
 
 
 def _attention(latest: Latest) -> dict[str, Any]:
@@ -86,6 +104,10 @@ def _attention(latest: Latest) -> dict[str, Any]:
         problem = "Nothing was measured."
     red = sum(map(is_red, rows))
     shown = [row for row in rows if is_red(row) or row.noisy or (row.verdict != "same" and row.b_status)]
+    if run.night is None:
+        # A ranking's notes have the failures by cause.
+        crowded = crowded_ops((result.op, result.impl) for result in run.results)
+        shown = [row for row in shown if row.op not in crowded]
     state = f"{counted(red, 'row')} to look at" if red else "no answer" if problem else "nothing needs attention"
     name = run.night.suite if run.night else "A run"
     return {
@@ -109,8 +131,8 @@ def _ops(latest: Sequence[Latest]) -> list[dict[str, Any]]:
 
 def _op(run: Run) -> dict[str, Any]:
     """Of a run that holds one op's results alone."""
-    op, variants = run.results[0].op, group_by(run.results, lambda each: variant_text(each.method, each.mode))
-    summary = overview(run, op)
+    op, drawn = run.results[0].op, with_leaders_only(run)
+    summary, variants = overview(drawn, op), group_by(drawn.results, lambda each: variant_text(each.method, each.mode))
     curves = (
         picture
         for group in variants.values()
@@ -120,9 +142,10 @@ def _op(run: Run) -> dict[str, Any]:
         "op": op,
         "run": run.id,
         "overview": summary,
+        "left_out": len({each.impl for each in run.results}) - len(summary.impls),
         "chart": [_inline(picture.decode()) for picture in speedup_pictures(summary)],
-        "tables": tables(run),
-        "pictures": [_inline(picture.decode()) for picture in (*curves, *roofline_pictures(run))],
+        "tables": run_tables(run),
+        "pictures": [_inline(picture.decode()) for picture in (*curves, *roofline_pictures(drawn))],
     }
 
 

@@ -24,6 +24,7 @@ from kbench.report.pictures.plots import (
     stacked,
     with_room_for_legend,
 )
+from kbench.report.standings import with_leaders_only
 from kbench.text import printable
 from kbench.timing.methods import method_text, ranked_time, with_variant
 from kbench.units import time_text
@@ -53,7 +54,7 @@ class _Chart:
 
 
 def curves_picture(run: Run, form: str) -> bytes:
-    benchmarks = [result for result in run.results if result.role == "benchmark"]
+    benchmarks = [result for result in with_leaders_only(run).results if result.role == "benchmark"]
     groups = group_by(benchmarks, lambda result: (result.op, result.method and result.method.name, result.mode))
     # The picture's title names the method, unless there are several.
     mixed = len({key[1:] for key in groups}) > 1
