@@ -107,9 +107,9 @@ class OverlappingAccess(GpuAccess):
     def _workers_stopped(self) -> Iterator[None]:
         """An impl's own threads and processes would otherwise go on while another impl is timed."""
         for worker in self.workers():
-            worker.signal_group(signal.SIGSTOP)
+            worker.suspend()
         try:
             yield
         finally:
             for worker in self.workers():
-                worker.signal_group(signal.SIGCONT)
+                worker.resume()

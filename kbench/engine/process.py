@@ -14,6 +14,7 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
+from kbench.system.processes import is_halted
 from kbench.engine.logs import Drain, Log
 from kbench.errors import UserError
 from kbench.records.failure import Failure, Rejected
@@ -27,6 +28,7 @@ _POLL_S = 0.1
 # kbench's own steps (starting CUDA, the reference) do not count against --timeout, but they too must end.
 _HARNESS_LIMIT_S = 300.0
 _STACK_DUMP_S = 0.2
+_SUSPEND_S = 1.0
 
 Expected = TypeVar("Expected")
 
@@ -110,10 +112,17 @@ class Worker:
             with contextlib.suppress(OSError):
                 os.kill(self._pid, signal.SIGKILL)
 
-    def signal_group(self, number: int) -> None:
-        """The worker and the processes that it has started."""
+    def suspend(self) -> None:
+        """The worker, and the processes that it has started. On a busy host the signal takes a moment."""
         with contextlib.suppress(OSError):
-            os.killpg(self._pid, number)
+            os.killpg(self._pid, signal.SIGSTOP)
+            deadline = time.monotonic() + _SUSPEND_S
+            while not is_halted(self._pid) and time.monotonic() < deadline:
+                time.sleep(0.001)
+
+    def resume(self) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(self._pid, signal.SIGCONT)
 
     def has_ended(self) -> bool:
         return self._exit_code is not None

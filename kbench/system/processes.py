@@ -32,6 +32,11 @@ def is_running(pid: int) -> bool:
     return _state_and_parent(pid)[0] not in ("Z", "X")
 
 
+def is_halted(pid: int) -> bool:
+    """Stopped by a signal, or ended."""
+    return _state_and_parent(pid)[0] in ("T", "Z", "X")
+
+
 def _state_and_parent(pid: int) -> tuple[str, int]:
     with contextlib.suppress(OSError, ValueError):
         state, parent, *_ = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
