@@ -33,7 +33,7 @@ def forked_map(function: Callable[[Item], Answer], items: Sequence[Item]) -> lis
 
 
 def _leave_signals_to(parent: int) -> None:
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+    # Ctrl-C and `timeout` signal the whole group, and a pool that loses workers while it stops prints a traceback.
+    os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal_when_parent_dies(signal.SIGKILL, parent)
