@@ -58,6 +58,13 @@ class WorkerPool:
                 for request in requests:
                     self.workers[number].post(request)
 
+    def warm_up_in_background(self, numbers: Iterable[int], warm_up: WarmUp) -> None:
+        """Also those that are running already."""
+        for worker in self.workers.values():
+            worker.post(warm_up)
+            worker.post(Release())
+        self.start_in_background(numbers, warm_up)
+
     def wait(self) -> None:
         """Nothing else may run while one worker tunes or is timed."""
         for worker in self.workers.values():
@@ -78,10 +85,10 @@ class WorkerPool:
 
 
 def _stage(load: Load, worker: Worker) -> str:
-    """Where a worker was when it failed to load. Only KernelBench, whose problems run in sets, has a second stage."""
-    if not (load.op.runs_in_sets and worker.has_imported()):
+    """Where a worker was when it failed to load."""
+    if not (load.op.constructs and worker.has_imported()):
         return "at import"
-    return f"while constructing {'Model' if load.impl == load.op.path else 'ModelNew'}"
+    return f"while constructing {load.op.constructs[load.impl != load.op.path]}"
 
 
 def fall_back_to_one_worker(failure: Failure, pools: Sequence[WorkerPool]) -> bool:
