@@ -112,7 +112,10 @@ def _set_tables(run: Run, results: list[Result]) -> list[Table]:
     tallies = [each for each in run.tallies if (each.method, each.mode) == (first.method, first.mode)]
     tallies.sort(key=_merit, reverse=True)
     legend = f"right counts the solutions that are not known to give a wrong answer; {_EVERY_ROW}"
-    scores = [Note(each.impl, problem_set_text(each)) for each in tallies[:_LISTED_SCORES]]
+    scores = [
+        Note(each.impl, problem_set_text(each, run.baselines.get(first.op, "Model")))
+        for each in tallies[:_LISTED_SCORES]
+    ]
     if rest := len(tallies) - len(scores):
         scores.append(Note(counted(rest, "lower score"), "`kbench show --json` has them as `tallies`."))
     return [

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from kbench.records.schema import TIMED_KINDS, TUNE, Run
+from kbench.records.schema import QUICK, TIMED_KINDS, TUNE, Run
 from kbench.report.ranking import ranking_tables
 from kbench.report.standings import crowded_ops
 from kbench.report.tables import Table, tables
@@ -17,7 +17,7 @@ def _tables_or_rankings(run: Run) -> list[Table]:
     return [*tables(others), *ranking_tables(run, [each for each in run.results if each.op in crowded])]
 
 
-_BY_KIND = {TUNE: tuning_tables, **dict.fromkeys((*TIMED_KINDS, "test"), _tables_or_rankings)}
+_BY_KIND = {TUNE: tuning_tables, **dict.fromkeys((*TIMED_KINDS, QUICK, "test"), _tables_or_rankings)}
 
 
 def run_tables(run: Run) -> list[Table]:

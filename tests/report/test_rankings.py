@@ -60,7 +60,7 @@ def test_a_fast_impl_is_ranked_only_if_it_is_right_on_every_case():
 
 def test_a_long_ranking_keeps_the_baseline_and_counts_the_rest():
     results = [*rows("torch", 100), *crowd(60), *rows("twice", 40), *rows("barely", 99), *rows("bad", "crash")]
-    (table,) = run_tables(simulation.run(results))
+    (table,) = run_tables(simulation.run(results, kind="quick"))
     assert (len(table.rows), table.rows[0].cells[0], table.rows[-1].cells[0]) == (21, "twice", "torch")
     assert "43 more impls are left out" in table.legend
     assert table.notes[0].text == "62 pass, 1 crash.\nOf those that pass, 61 beat torch by over 2%, and 1 by over 2x."
