@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import signal
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 

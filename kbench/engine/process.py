@@ -14,11 +14,11 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
-from kbench.system.processes import is_halted
 from kbench.engine.logs import Drain, Log
 from kbench.errors import UserError
 from kbench.records.failure import Failure, Rejected
 from kbench.system.paths import is_harness_file
+from kbench.system.processes import is_halted
 from kbench.worker import protocol
 from kbench.worker.causes.compiler_output import UNCAPTURED_BUILD, with_printed_error
 from kbench.worker.protocol import Reply, Request, Unusable, UseGpu

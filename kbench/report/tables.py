@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from kbench.records.labels import case_label, commit_text, run_label
 from kbench.records.results import WRONG_ELSEWHERE, failed, group_by, has_finding, has_warning, is_right
-from kbench.records.schema import BARELY_PCT, BENCH, FORWARD, Method, Result, Run
+from kbench.records.schema import BARELY_PCT, BENCH, FORWARD, QUICK, Method, Result, Run
 from kbench.report.notes import Note, notes
 from kbench.report.scores import problem_set_text, score_text
 from kbench.stats.ordering import clearly_faster
@@ -131,6 +131,7 @@ def _by_case(run: Run, results: Sequence[Result]) -> dict[str, list[Result]]:
 
 
 def table_title(run: Run, op: str, setting: str) -> str:
+    setting = ", ".join(filter(None, [setting, "--quick" * (run.kind == QUICK)]))
     return f"{op} on {run.environment.device or 'an unknown device'}" + f" ({setting})" * bool(setting)
 
 

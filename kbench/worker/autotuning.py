@@ -20,7 +20,7 @@ class Autotuning:
         self._watching = self._has_gpu = False
 
     def install(self, *, builds_ahead: bool) -> None:
-        """Before the impl is imported, so that none of this passes for a patch of the impl's."""
+        """Before the guard is made, so that none of this passes for a patch of the impl's."""
         new = torch.cuda.Event.__new__
 
         def watched(kind: Any, enable_timing: bool = False, *args: Any, **kwargs: Any) -> Any:

@@ -70,10 +70,11 @@ class Session:
                 if request.parts != "nothing":
                     return protocol.RooflineMeasured(self._roofline.measure(products=request.parts == "all"))
             case protocol.Prepare():
+                self._autotuning.install(builds_ahead=request.checks)
                 self._impl = prepare_worker(request, self._watchdog)
             case protocol.Load():
                 self._load = request
-                if request.overlaps:
+                if request.overlaps and not self._impl:
                     self._autotuning.install(builds_ahead=request.process == 0)
                 self._impl, loaded = load_into_worker(request, self._watchdog, self._impl)
                 return loaded
