@@ -1,5 +1,6 @@
 """What a command's target names: an op, a suite, an impl file, or foreign problems."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -187,7 +188,9 @@ def _folder(path: Path) -> list[Selection]:
     for each in (each for each in FORMATS if each.runs_in_sets):
         if problems := list(filter(None, map(each.problem_at, each.problems_in(path)))):
             chosen = [replace(_whole_op(problem), in_set=True) for problem in problems]
-            return with_solutions(chosen, [str(path)]) if any(len(one.impls) > 1 for one in chosen) else chosen
+            # Solutions that come with the problems are scored as a folder of them is.
+            own = [impl.path for one in chosen for impl in one.impls if impl.path != one.op.path]
+            return with_solutions(chosen, [os.path.commonpath([path.resolve(), *own])]) if own else chosen
     if inside := problems_in(path):
         raise UserError(
             f"{shown(path)}: these problems are run one by one. Name one problem, such as {shown(inside[0])}."

@@ -194,7 +194,7 @@ def test_custom_and_safetensors_inputs_reach_the_solution(tmp_path):
 
 
 def test_a_case_is_a_workloads_axes_and_if_need_be_its_uuid(tmp_path):
-    problem(tmp_path / "p", {"uuid": "0f3a5c7e-1"}, {"uuid": "00000012-2"}, {"axes": {"half": 1}})
+    problem(tmp_path / "p", {"uuid": "0f3a5c7e-1"}, {"uuid": "00000012-2"}, {"axes": {"half": 1.0}})
     op = load_op("p")
     assert op.benchmark == [{"half": 500, "uuid": "0f3a5c7e"}, {"half": 500, "uuid": "00000012-2"}, {"half": 1}]
     assert [parse_pick(op, case_text(case)) for case in op.benchmark] == op.benchmark
@@ -278,6 +278,7 @@ def test_a_data_sets_solutions_are_entered_by_author(tmp_path):
         solution(tmp_path / f"t/solutions/{definition}_{author}.json", definition=definition, author=author)
     found = {each.op.name: [impl.name for impl in each.impls] for each in select(Query(["t"]))}
     assert found == {"elementwise/one": ["reference", "t/ann", "t/bob"], "elementwise/two": ["reference", "t/ann"]}
+    assert [len(each.impls) for each in select(Query(["t/definitions/kind"]))] == [3, 2]
     assert is_live("t/solutions/one_ann.json", "t/solutions/one_bob.json", tmp_path)
 
 

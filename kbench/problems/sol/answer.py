@@ -21,6 +21,7 @@ from kbench.records.schema import Accuracy, Finding
 
 SOL_EXECBENCH, FLASHINFER_BENCH = "SOL-ExecBench", "flashinfer-bench"
 _LOW_BIT_RATIO = 0.95
+_ENOUGH_CALLS_WITH_TIES = 8
 
 
 def flashinfer_tolerance(definition: Definition) -> Tolerance:
@@ -37,8 +38,9 @@ class Check:
     names: list[str]
     # Brings what was returned into the reference's form.
     as_outputs: Callable[[Any], Any]
-    # Once it is found, later calls need no second look.
+    # Each look at elements that are far off runs the reference in float64, so what came of it is kept.
     imprecise: Finding | None = None
+    calls_with_ties: int = 0
 
     def allowed(self, right: Tensor) -> Tensor:
         absolute, relative = self.tolerance.max_atol, right.abs().mul_(self.tolerance.max_rtol)
@@ -74,7 +76,7 @@ class SolAnswer:
             outcome = Outcome(self.check.as_outputs(outcome.returned))
         except ValueError as error:
             return CheckResult(str(error))
-        verdicts, far_off = [], None
+        verdicts, far_off = [], []
         for name, given, right in zip(self.check.names, *map(nested.tensors, (outcome, self.right)), strict=True):
             about = f"{name}: " if len(self.check.names) > 1 else ""
             if given.shape != right.shape:
@@ -90,14 +92,22 @@ class SolAnswer:
                 held = fill(right.dtype) if fill and right.dtype != torch.bool else None
                 problem = ". ".join(filter(None, [self._where(given, right, held), cause]))
                 return self._second_look(outcome, CheckResult(about + problem, accuracy))
-            if figures.far_off and explain and not self.check.imprecise:
-                far_off = far_off or f"{about}{self._where(given, right, None)}"
+            far_off += [(about, given, right)] if figures.far_off and explain else []
             verdicts.append(CheckResult(None, accuracy))
-        if far_off and not self._has_only_ties(outcome):
-            share = f"{100 * (1 - self.check.tolerance.required_matched_ratio):.3g}%"
-            message = f"passes the problem's own check only because that lets {share} of the elements be wrong"
-            self.check.imprecise = Finding("imprecise", f"{message}. {far_off}.")
-        return replace(all_passed(verdicts), findings=tuple(filter(None, [self.check.imprecise])))
+        finding = self._imprecise(outcome, *far_off[0]) if far_off else None
+        return replace(all_passed(verdicts), findings=(finding,) if finding else ())
+
+    def _imprecise(self, outcome: Outcome, about: str, given: Tensor, right: Tensor) -> Finding | None:
+        check = self.check
+        if check.imprecise or check.calls_with_ties == _ENOUGH_CALLS_WITH_TIES:
+            return check.imprecise
+        if self._has_only_ties(outcome):
+            check.calls_with_ties += 1
+            return None
+        share = f"{100 * (1 - check.tolerance.required_matched_ratio):.3g}%"
+        message = f"passes the problem's own check only because that lets {share} of the elements be wrong"
+        check.imprecise = Finding("imprecise", f"{message}. {about}{self._where(given, right, None)}.")
+        return check.imprecise
 
     def _where(self, given: Tensor, right: Tensor, fill: float | None) -> str | None:
         allowed = self.check.allowed(right.float().nan_to_num(0.0, 0.0, 0.0))

@@ -24,7 +24,8 @@ def parsed(text: bytes, place: str, *, one_line: bool = False) -> Any:
 
 def as_record(value: Any, kind: type[Record], place: str) -> Record:
     try:
-        record = msgspec.convert(value, kind)
+        # The format's tools take 64.0 and "64" for 64 too.
+        record = msgspec.convert(value, kind, strict=False)
         # JSON can spell half of a surrogate pair, which no file and no message can hold.
         msgspec.json.encode(record)
     except (msgspec.ValidationError, UnicodeError, OverflowError) as error:

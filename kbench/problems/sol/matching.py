@@ -28,11 +28,13 @@ class Header(NamedTuple):
 
 
 def header(path: Path) -> Header:
+    if path.suffix != ".json":
+        return Header()
     try:
         status = path.stat()
-    except OSError:
+    except (OSError, ValueError):
         return Header()
-    return _header(path, status.st_mtime_ns, status.st_size) if path.suffix == ".json" else Header()
+    return _header(path, status.st_mtime_ns, status.st_size)
 
 
 @functools.lru_cache(maxsize=1 << 16)
