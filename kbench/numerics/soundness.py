@@ -34,7 +34,7 @@ def sound_answer(
         if not own or [each.shape for each in own] != [each.shape for each in nested.tensors(exact)]:
             return None
         dtypes = result_dtypes(exact, own)
-    except (UserError, Rejected):
+    except (UserError, Rejected, NotImplementedError):  # torch cannot convert fp4.
         return None
     answer = derived_answer(call, exact, own, dtypes, factor=factor, least_size=least_size)
     for part, values, dtype in zip(answer.parts, own, dtypes, strict=True):

@@ -39,9 +39,9 @@ class Standing:
     right: bool
 
 
-def crowded_ops(names: Iterable[tuple[str, str]]) -> set[str]:
+def crowded_ops(names: Iterable[tuple[str, str]], most: int = MANY_IMPLS) -> set[str]:
     """Among these pairs of an op and an impl."""
-    return {op for op, pairs in group_by(set(names), lambda pair: pair[0]).items() if len(pairs) > MANY_IMPLS}
+    return {op for op, pairs in group_by(set(names), lambda pair: pair[0]).items() if len(pairs) > most}
 
 
 def standings(run: Run, results: Sequence[Result]) -> list[Standing]:
@@ -66,8 +66,8 @@ def listed_standings(ranked: Sequence[Standing], baseline: str) -> list[Standing
 
 
 def with_leaders_only(run: Run) -> Run:
-    """For pictures. Of an op with many impls, the baseline stays and the first few of each ranking."""
-    crowded, kept = crowded_ops((each.op, each.impl) for each in run.results), set()
+    """For pictures. Where a ranking is not whole, the baseline stays and the first few."""
+    crowded, kept = crowded_ops(((each.op, each.impl) for each in run.results), _WHOLE), set()
     for (op, *_), results in group_by(run.results, lambda each: (each.op, each.method, each.mode)).items():
         if op in crowded:
             kept |= {(op, each.impl) for each in standings(run, results)[: _DRAWN - 1]}

@@ -227,3 +227,21 @@ def test_folders_that_do_not_fit_get_one_message(tmp_path, monkeypatch, targets,
     with pytest.raises(UserError) as raised:
         select(Query(targets, impls, []))
     assert said in str(raised.value)
+
+
+def test_a_gpu_mode_problem_with_fp4_inputs_is_judged_by_its_own_check(tmp_path):
+    reference = """
+        import torch
+        def generate_input(size):
+            return torch.randint(256, (size,), dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+        def ref_kernel(data):
+            return data.view(torch.uint8).float()
+        def check_implementation(data, output):
+            return torch.equal(output, ref_kernel(data)), "they differ"
+    """
+    write(tmp_path / "set/fp4/reference.py", reference)
+    write(
+        tmp_path / "set/fp4/task.yml", "files: [{name: reference.py, source: reference.py}]\nbenchmarks: [{size: 64}]"
+    )
+    write(tmp_path / "mine.py", "import torch\ndef custom_kernel(data):\n    return data.view(torch.uint8) * 1.0")
+    kbench(tmp_path, "test", "set/fp4", "--impl", "mine.py", code=0)
