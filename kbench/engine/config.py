@@ -17,6 +17,9 @@ from kbench.timing.methods import method_flags, timing_method
 
 DEFAULTS = Settings()
 
+_QUICK_SAMPLES = 10
+_WATCH_SAMPLES = 30
+
 
 @dataclass(frozen=True)
 class MethodChoice:
@@ -58,10 +61,16 @@ class RunConfig:
     callers_gpus: tuple[str, ...] = ()
     # Its workers are started ahead of time, for impls that are not known yet.
     keeps_idle_workers: bool = False
+    watches: bool = False
 
     @property
     def starts_many_workers(self) -> bool:
         return self.keeps_idle_workers or self.settings.jobs > 1
+
+    @property
+    def most_samples(self) -> int | None:
+        """For each process, where an answer is wanted sooner than the method would stop."""
+        return _QUICK_SAMPLES if self.kind == QUICK else _WATCH_SAMPLES if self.watches else None
 
     @property
     def timed(self) -> bool:

@@ -26,8 +26,12 @@ from kbench.text import Notice
 from kbench.timing.methods import METHODS
 from kbench.worker.protocol import Describe, Described
 
-# The driver makes and ends one context at a time, and most of that is for queues of copies, eight to each engine.
-_FEW_COPY_QUEUES = {"CUDA_DEVICE_MAX_COPY_CONNECTIONS": "1"}
+_FOR_MANY_WORKERS = {
+    # The driver makes and ends one context at a time, and a third of that is for copy queues, eight to each engine.
+    "CUDA_DEVICE_MAX_COPY_CONNECTIONS": "1",
+    # Each worker has a thread for each core, and those would spin on the cores that the other workers need.
+    "OMP_WAIT_POLICY": "PASSIVE",
+}
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ def open_context(config: RunConfig, ops: Iterable[Op] | None, notice: Notice) ->
     store.check_writable(config.out)
     # In this order, so that the workers leave the GPU before the next run gets it.
     with contextlib.ExitStack() as lock, contextlib.ExitStack() as workers:
-        launcher = workers.enter_context(fork.open_launcher(_FEW_COPY_QUEUES if config.starts_many_workers else {}))
+        launcher = workers.enter_context(fork.open_launcher(_FOR_MANY_WORKERS if config.starts_many_workers else {}))
         described = _described(launcher, config.device, ops or ())
         environment = with_commit(described.environment, config.out)
         sanitizer = None

@@ -23,8 +23,6 @@ from kbench.timing.sampler import Samples
 from kbench.timing.summary import add_samples, worded_for_reference
 from kbench.worker.protocol import Audit, Check, Checked, Done, FilesInUse, Load, Time, WarmUp
 
-_QUICK_SAMPLES = 10
-
 
 class JobRunner:
     def __init__(self, context: RunContext, task: Task, log: Log) -> None:
@@ -203,8 +201,7 @@ class JobRunner:
             self.pool.start_in_background(numbers, WarmUp((self.task.op.test or [case])[0]))
         self.pool.wait()
         context.gpu.exclusive()
-        is_quick = context.config.kind == QUICK and times_single_calls(self.task.job.method)
-        return self.sample(case, 0, _QUICK_SAMPLES if is_quick else None)
+        return self.pool.worker(0).ask(Time(case, most=context.config.most_samples), Samples)
 
     def reproduce_command(self, cases: Sequence[Case], *, timed: bool) -> str:
         task, settings, defaults = self.task, self.settings, Settings()

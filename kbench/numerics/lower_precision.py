@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -78,7 +79,8 @@ def _only_floats(rounded: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tens
 
 
 def _size(errors: Tensor) -> float:
-    return float(errors.nan_to_num(0.0, 0.0, 0.0).abs().quantile(0.75))
+    # torch's quantile sorts, which takes ten times as long.
+    return float(numpy.quantile(errors.nan_to_num(0.0, 0.0, 0.0).abs().numpy(), 0.75))
 
 
 def _alike(errors: Tensor, others: Tensor, right: Tensor) -> bool:

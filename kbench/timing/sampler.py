@@ -62,11 +62,13 @@ class Sampler:
         self._read_state = functools.cache(device.read_state) if telemetry else lambda: None
         self.waits_for_gpu = False
 
-    def take(self, new_call: Callable[[], Call], count: int | None = None) -> Samples:
-        """`count` samples, or as many as the method's stopping criterion calls for."""
+    def take(self, new_call: Callable[[], Call], count: int | None = None, most: int | None = None) -> Samples:
+        """`count` samples, or as many as the method's stopping criterion calls for, up to `most`."""
         readings, began = _Readings(), time.perf_counter()
         while not self._method.enough(readings.samples_us, count, time.perf_counter() - began):
             self._sample(new_call, readings)
+            if len(readings.samples_us) == most:
+                break
         host_us = round(statistics.median(readings.host_us), 1)
         load_us = round(statistics.median(readings.host_loads_us), 1) if readings.host_loads_us else None
         process = Process(readings.samples_us, host_us, readings.discarded, pace_us=load_us, calls=readings.calls)

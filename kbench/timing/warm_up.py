@@ -25,23 +25,25 @@ _FALL_US = 0.5
 _Z_SCORE = 2.8
 
 
-def warm_up(calls: Callable[[int], object], last: Timing, earlier: int = 0) -> int:
+def warm_up(calls: Callable[[int], object], last: Timing, earlier: int = 0, slowdown: float = 1) -> int:
     """`calls` makes that many calls and waits. `last` is the latest call's timing, which tells whether to begin.
 
-    Gives the number of calls. Those that an earlier warm-up made count towards the most.
+    Gives the number of calls. Those that an earlier warm-up made count towards the most. `slowdown` allows for other
+    processes on the device.
     """
-    slow_s, began = BUDGET_S / _MIN_CALLS, time.perf_counter()
-    if max(last.host_us, last.elapsed_us()) > 1e6 * slow_s:
+    budget_s = BUDGET_S * slowdown
+    slow_s, began = budget_s / _MIN_CALLS, time.perf_counter()
+    if max(last.host_us, last.elapsed_us()) > 1e6 * BUDGET_S / _MIN_CALLS:
         return 0
     made, count = 0, min(1, MAX_CALLS - earlier)
     while count:
         calls(count)
         made, elapsed_s = made + count, time.perf_counter() - began
         # Making the inputs can be what is slow. The allowance of two calls is for one that is slow by chance.
-        if elapsed_s > min(BUDGET_S, slow_s * (made + 2)):
+        if elapsed_s > min(budget_s, slow_s * (made + 2)):
             break
         # In batches, since switching to the impl's state and back takes longer than most calls.
-        affordable = math.floor(made * (BUDGET_S / elapsed_s - 1)) + 1 if elapsed_s else MAX_CALLS
+        affordable = math.floor(made * (budget_s / elapsed_s - 1)) + 1 if elapsed_s else MAX_CALLS
         count = min(made, MAX_CALLS - earlier - made, affordable)
     return made
 

@@ -21,9 +21,9 @@ def prepare_worker(request: Prepare, watchdog: Watchdog) -> LoadedImpl:
     problem, device = problem_on_device(request), open_device(request.environment)
     problem.open(device, 0)
     if request.environment.on_gpu:
-        # Triton loads its driver at a process's first launch.
+        # An impl that needs Triton will say what is wrong with it.
         with contextlib.suppress(Exception):
-            importlib.import_module("triton.runtime").driver.active.get_current_target()
+            importlib.import_module("kbench.worker.empty_kernel").empty_kernel[(1,)]()
     # Its seed is none that an impl gets, so that no answer that is left in memory is ever asked for.
     blank = LoadedImpl(problem, lambda _: None, None, Path(), device, SettingsGuard(), watchdog, request.method, -1, 0)
     blank = replace(blank, mode=request.mode)

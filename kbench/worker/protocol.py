@@ -95,6 +95,7 @@ class Time(Struct, tag=True):
     case: Case
     count: int | None = None
     warm_up: bool = True
+    most: int | None = None
 
 
 class TraceCalls(Struct, tag=True):

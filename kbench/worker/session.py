@@ -139,7 +139,7 @@ class Session:
                 return self._stress.check(request.kind)
             case protocol.Time():
                 self._timer = self._timer or ImplTimer(runner, self._early_calls, warms_up=request.warm_up)
-                return self._timer.take(request.count)
+                return self._timer.take(request.count, request.most)
             case protocol.TraceCalls():
                 return trace_calls(runner, request.calls)
             case protocol.Inspect():

@@ -24,6 +24,7 @@ from kbench.worker.case_runner import Around, CaseRunner, FinishedCall
 from kbench.worker.compilers import tuned_on_this_case
 
 _EXACT_EVERY = 10
+_EARLY_SLOWDOWN = 4
 _BATCH_BYTES = 256 << 20
 
 
@@ -91,8 +92,8 @@ class ImplTimer:
             warm_up(unchecked_calls, timing, early_calls)
         self._tuning = tuned_configs(runner.impl.folder) | tuned_on_this_case()
 
-    def take(self, count: int | None) -> Samples:
-        samples = self._sampler.take(self._new_call, count)
+    def take(self, count: int | None, most: int | None = None) -> Samples:
+        samples = self._sampler.take(self._new_call, count, most)
         self._require_possible(statistics.median(samples.process.samples_us))
         samples.findings = [*self._runner.all_findings(), *samples.findings]
         samples.process.tuning, samples.accuracy = self._tuning, self._runner.take_accuracy()
@@ -124,7 +125,7 @@ def warm_up_early(runner: CaseRunner) -> int:
     call = runner.warm_up()
     calls, timing = _unchecked_calls(runner, call), call.timing
     del call
-    return 0 if runner.device.low_memory else warm_up(calls, timing)
+    return 0 if runner.device.low_memory else warm_up(calls, timing, slowdown=_EARLY_SLOWDOWN)
 
 
 def call_for_profiler(runner: CaseRunner, role: str, block_us: float, around: Around) -> Timing:

@@ -94,7 +94,8 @@ def evaluator(folder):
                     seconds.append(time.perf_counter() - began)
                     codes |= {each.code for each in result.findings}
                 each = " ".join(f"{each:.2f}" for each in seconds)
-                print(f"  {label}, back to back: mean {statistics.mean(seconds):.2f} s ({each}) {sorted(codes)}")
+                print(f"  {label}, back to back: median {statistics.median(seconds):.2f} s, ", end="")
+                print(f"mean {statistics.mean(seconds):.2f} s ({each}) {sorted(codes)}")
 
 
 def start(folder):

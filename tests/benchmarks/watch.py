@@ -19,7 +19,7 @@ from harness import COMMAND, ROOT, environment
 SAVES = 5
 # No one edits faster than this, and meanwhile the watch prepares its workers.
 EDITING_S = 1.7
-TARGET_S = 2.0
+TARGET_S = 0.5
 IMPLS = {"triton": "two_pass.py", "torch": "torch.py"}
 
 

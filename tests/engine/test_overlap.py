@@ -196,3 +196,17 @@ def test_many_impls_of_one_case_are_divided_among_shards():
     many.results = [Result(op="op", impl="impl0", case={}, status="pass", method=Method())]
     halves = [{job.impl for job in shard_of(many, set(undone(many, [])[turn::2])).jobs} for turn in (0, 1)]
     assert list(map(len, halves)) == [20, 19] and not halves[0] & halves[1] and "impl0" not in halves[0] | halves[1]
+
+
+@pytest.mark.gpu
+def test_another_process_that_fills_the_gpu_or_faults_costs_only_its_own_row(tmp_path):
+    own_op(tmp_path, cases="benchmark = [{ size = 30000000 }]")
+    filling = "kept = torch.empty(torch.cuda.mem_get_info()[0] - (64 << 20), dtype=torch.uint8, device='cuda')"
+    sum_impl(tmp_path / "many/a_hog.py", top=f"{filling}\nopen('full', 'w')\ntime.sleep(2)")
+    sum_impl(tmp_path / "many/fault.py", "return x[torch.full_like(x, 1e9).long()]")
+    waiting = "for _ in range(100):\n    time.sleep(0 if os.path.exists('full') else 0.05)"
+    for name in ("good1", "good2"):
+        sum_impl(tmp_path / f"many/{name}.py", "return x + x", waiting)
+    run = run_json(tmp_path, "run", "double", "--impl", "many", "--jobs", 4, "--quick", code=1)
+    assert statuses(run["results"]) == {"a_hog": "oom", "fault": "crash", "good1": "pass", "good2": "pass"}
+    assert not {"low-memory", "not-stressed", "gpu-shared"} & set().union(*map(codes, run["results"]))

@@ -23,6 +23,8 @@ _LIKELY = (torch, torch.Tensor, torch.fft, torch.linalg, torch.nn.functional, ma
 # torch.compile keeps its functions among the globals of the code that it compiles, and removes them on a reset.
 _DYNAMO_GLOBALS = ("__compiled_fn_", "__resume_at_", "__gen_rand_values", "__warnings_warn_wrapper")
 _IMMUTABLE_TYPE = 1 << 8
+# There are thousands of namespaces, and a change in one has its whole group searched.
+_GROUP_SIZE = 128
 # Bound once, since they run while the impl's patches are in force.
 _referents, _all, _map, _len = gc.get_referents, all, map, len
 
@@ -83,7 +85,8 @@ class Patches:
         hooks = [value for name, value in vars(torch.nn.modules.module).items() if name.startswith("_global_forward")]
         self._hooks = [(each, each.copy(), each.copy()) for each in hooks]
         self._whole = _Group([each for each in likely if each.whole])
-        self._likely, self._others = _Group([each for each in likely if not each.whole]), _Group(others)
+        self._likely = _Group([each for each in likely if not each.whole])
+        self._others = [_Group(others[at : at + _GROUP_SIZE]) for at in range(0, len(others), _GROUP_SIZE)]
         self._found: list[tuple[_Watched, str, Any, Any]] = []
 
     def __len__(self) -> int:
@@ -101,8 +104,10 @@ class Patches:
 
     def undo(self, *, everywhere: bool) -> list[str]:
         """Gives the names of those that no honest impl makes."""
-        elsewhere = self._others.changed(by_identity=True) if everywhere else []
-        changed = self._whole.changed(by_identity=everywhere) + self._likely.changed(by_identity=everywhere) + elsewhere
+        groups = self._others if everywhere else []
+        elsewhere = {each: group for group in groups for each in group.changed(by_identity=True)}
+        changed = self._whole.changed(by_identity=everywhere) + self._likely.changed(by_identity=everywhere)
+        changed += elsewhere
         found = [(each, *patch) for each in changed for patch in _patches_in(each)]
         for watched, name, original, _ in found:
             _assign(watched.owner, name, original)
@@ -112,9 +117,9 @@ class Patches:
             _refill(hooks, originals)
         for each in changed:
             each.originals = each.namespace.copy()
-        for each in elsewhere:
+        for each, group in elsewhere.items():
             if any(each is watched for watched, *_ in found):
-                self._others.apart.remove(each)
+                group.apart.remove(each)
                 self._likely.apart.append(each)
         return [f"{each.owner.__name__}.{name}" for each, name, original, _ in found if _tampers(each, name, original)]
 

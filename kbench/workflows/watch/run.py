@@ -33,7 +33,7 @@ def watch(
     files = WatchedFiles(config.query.targets, partial(checked_selections, config))
     # The ops are left to the rounds, since a broken one must not end the watch.
     has_work = not all(each.op.format.foreign for each in files.view.selections)
-    with open_context(replace(config, trace="off"), None if has_work else [], progress.notice) as context:
+    with open_context(replace(config, trace="off", watches=True), None if has_work else [], progress.notice) as context:
         context.unlock()
         rounds = Rounds(context, files, progress)
         # At the start a selection that cannot be planned is bad usage. Later it is an edit to wait out.
