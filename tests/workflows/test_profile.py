@@ -8,12 +8,12 @@ import xml.etree.ElementTree as ET
 
 import msgspec
 import pytest
-from harness import ROOT, codes, environment, kbench, run_json, sum_impl, write
+from harness import ROOT, codes, environment, kbench, own_op, run_json, sum_impl, write
 
 from kbench.devices.nvidia.kernel_names import readable
 from kbench.engine import roofline
 from kbench.engine.defined_kernels import defined_kernels
-from kbench.engine.tracing import library_fallback, slower_traced
+from kbench.engine.tracing import library_fallback, no_own_kernel, slower_traced
 from kbench.records import store
 from kbench.records.profile import Profile, grouped
 from kbench.records.schema import Method, Telemetry
@@ -160,6 +160,23 @@ def test_only_an_impl_that_passes_over_its_own_kernels_is_told_so():
     # torch's own kernel of the same name is no proof.
     (finding,) = library_fallback({"reduce_kernel"}, steps[3:])
     assert "a library's kernels: at::vectorized_elementwise_kernel<Mul>, at::reduce_kernel<sum>" in finding.message
+
+
+def test_a_call_has_no_own_kernel_only_if_every_launch_is_a_librarys():
+    steps = traced_calls(recorded_trace(), on_gpu=True)[0].steps
+    (finding,) = no_own_kernel(steps[3:])
+    assert finding.code == "no-own-kernel" and "at::reduce_kernel<sum>" in finding.message
+    assert no_own_kernel(steps) == no_own_kernel(steps[2:]) == []
+    assert no_own_kernel([])[0].message == "defines no kernel, and launches none."
+
+
+@pytest.mark.parametrize(("work", "measured"), [("", 0), ("def work(size):\n    return {'bytes': 8 * size}", 1)])
+def test_the_roofline_is_measured_only_for_an_op_whose_table_shows_it(tmp_path, monkeypatch, work, measured):
+    calls = []
+    monkeypatch.setattr("kbench.engine.context.gpu_roofline", lambda *_: calls.append(1))
+    own_op(tmp_path, extra=work)
+    kbench(tmp_path, "run", "double", code=0)
+    assert len(calls) == measured
 
 
 @pytest.mark.parametrize("defined", ["kernel", "Kernel"])

@@ -1,6 +1,7 @@
 """Runs that are spread over several devices, and over a real one-node Slurm."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -167,6 +168,18 @@ def test_a_lost_shard_leaves_an_incomplete_nightly_run_that_resume_finishes(tmp_
     run = run_json(folder, "nightly", "--resume=latest", code=0)
     assert (cases_by_shard(run), run["night"]["adopted"]) == ({(8, 0), (9, 2), (10, 0)}, 6)
     assert run["results"][0]["samples_us"] == before["results"][0]["samples_us"]
+
+
+@pytest.mark.xdist_group("slurm")
+@pytest.mark.real
+def test_shards_overlap_their_jobs_on_as_many_cpus_and_stream_each_result_once(tmp_path, slurm):
+    for number in range(33):
+        sum_impl(tmp_path / f"many/k{number}.py", top="assert os.environ['SLURM_CPUS_PER_TASK'] == '2'")
+    flags = ["--slurm", "--gpus=0", "--shards=2", "--jobs=2", "--quick", "--jsonl", "--stress=off"]
+    done = kbench(tmp_path, "run", "vectorsum", "--impl=many", CASES[0], *flags, code=0)
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    assert sorted(each["impl"] for each in lines) == sorted(f"k{number}" for number in range(33))
+    assert {(each["shard"], len(each["processes"])) for each in lines} == {(0, 1), (1, 1)}
 
 
 @pytest.mark.xdist_group("slurm")

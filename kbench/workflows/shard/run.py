@@ -80,7 +80,7 @@ def _run_shards(run: Run, path: Path, shares: Sequence[Share], progress: Progres
     for turn, file in enumerate(files):
         store.check_writable(file.parent)
         store.save(shard_of(run, set(shares[turn::count])), file)
-    launcher: ShardLauncher = SlurmShards(run.slurm) if run.slurm else LocalShards(run.devices)
+    launcher: ShardLauncher = SlurmShards(run.slurm, run.settings.jobs) if run.slurm else LocalShards(run.devices)
     with saved_if_stopped(run, path):
         try:
             places = launcher.start(files, partial(shard_command, path.parent, steps)) if files else []

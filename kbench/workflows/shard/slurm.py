@@ -20,8 +20,8 @@ _SLURM_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS", "SBATCH_")
 class SlurmShards:
     poll_s = 3.0
 
-    def __init__(self, options: SlurmOptions) -> None:
-        self._options = options
+    def __init__(self, options: SlurmOptions, jobs: int) -> None:
+        self._options, self._jobs = options, jobs
         self._array: str | None = None
         self._logs: list[Path] = []
 
@@ -38,6 +38,8 @@ class SlurmShards:
             time=options.minutes,
             partition=options.partition,
             gres=f"gpu:{options.gpus}" if on_gpu else None,
+            # Slurm would otherwise confine all of --jobs to one core.
+            cpus_per_task=self._jobs if self._jobs > 1 else None,
             array_parallelism=len(files),
             signal_delay_s=10,
             stderr_to_stdout=True,
