@@ -49,16 +49,3 @@ def isolate_builds(impl: Path) -> None:
     os.environ.setdefault("TRITON_CACHE_AUTOTUNING", "1")
     # cron and `venv/bin/kbench` leave the environment's own programs, ninja among them, off the PATH.
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
-
-
-def tuned_configs(folder: Path) -> dict[str, str]:
-    """The configuration that each autotuned Triton kernel from this folder last ran with."""
-    autotuner = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
-    found = {}
-    for module in list(sys.modules.values()):
-        contents = getattr(module, "__dict__", {})
-        if autotuner and str(contents.get("__file__")).rpartition("/")[0] == str(folder):
-            for name, value in list(contents.items()):
-                if isinstance(value, autotuner) and (config := getattr(value, "best_config", None)):
-                    found[name] = str(config)
-    return found

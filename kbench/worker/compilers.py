@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+from pathlib import Path
 from typing import Any
 
 from kbench.records.labels import case_text
@@ -47,10 +48,15 @@ def watch_autotuner() -> None:
         _watch_autotuner(sys.modules["triton.runtime.autotuner"])
 
 
-def tuned_on_this_case() -> dict[str, str]:
-    """What Triton's autotuner chose for each kernel, in whichever library it is."""
-    tuned = (each for each, before in _tuned.items() if each.cache != before and hasattr(each, "best_config"))
-    return {each.base_fn.__name__: str(each.best_config) for each in tuned}
+def tuned_configs(folder: Path) -> dict[str, str]:
+    """What Triton's autotuner chose for each kernel in the impl's folder, and on this case for any library's."""
+    names = {each: each.base_fn.__name__ for each, before in _tuned.items() if each.cache != before}
+    autotuner = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", ())
+    for module in list(sys.modules.values()):
+        contents = getattr(module, "__dict__", {})
+        if str(contents.get("__file__")).rpartition("/")[0] == str(folder):
+            names |= {value: name for name, value in list(contents.items()) if isinstance(value, autotuner)}
+    return {name: str(each.best_config) for each, name in names.items() if getattr(each, "best_config", None)}
 
 
 def compile_findings(*, expected: bool) -> list[Finding]:

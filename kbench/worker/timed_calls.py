@@ -19,9 +19,8 @@ from kbench.timing.warm_up import warm_up
 from kbench.units import size_text, time_text
 from kbench.worker import low_memory
 from kbench.worker.batches import Batches
-from kbench.worker.builds import tuned_configs
 from kbench.worker.case_runner import Around, CaseRunner, FinishedCall
-from kbench.worker.compilers import tuned_on_this_case
+from kbench.worker.compilers import tuned_configs
 
 _EXACT_EVERY = 10
 _EARLY_SLOWDOWN = 4
@@ -90,7 +89,7 @@ class ImplTimer:
         del call  # A large case has no room for the tensors of two calls.
         if warms_up and not runner.device.low_memory:
             warm_up(unchecked_calls, timing, early_calls)
-        self._tuning = tuned_configs(runner.impl.folder) | tuned_on_this_case()
+        self._tuning = tuned_configs(runner.impl.folder)
 
     def take(self, count: int | None, most: int | None = None) -> Samples:
         samples = self._sampler.take(self._new_call, count, most)

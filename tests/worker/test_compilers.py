@@ -75,3 +75,9 @@ def test_a_triton_kernel_whose_key_has_no_size_is_tuned_for_each_case(tmp_path):
     run_json(tmp_path, "test", "vectorsum", "--impl=k.py", *FLAGS, env={"TRITON_INTERPRET": "1"}, code=0)
     (log,) = (tmp_path / "results/logs").rglob("*.log")
     assert log.read_text().splitlines() == [f"tuning size={size}" for size in (10, 10, 20, 20, 30, 30)]
+
+
+def test_an_autotuner_that_has_a_name_of_its_own_is_recorded_once(tmp_path):
+    sum_impl(tmp_path / "k.py", "tuned[(1,)](x); return x.sum()", TUNED)
+    run = run_json(tmp_path, "run", "vectorsum", "--impl=k.py", *FLAGS[:2], env={"TRITON_INTERPRET": "1"}, code=0)
+    assert [list(process["tuning"]) for process in run["results"][0]["processes"]] == [["tuned"]] * 3
