@@ -2,14 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from kbench.engine.config import RunConfig
-from kbench.engine.gpu_access import GpuAccess
+from kbench.engine.gpu_access import GpuAccess, OverlappingAccess
 from kbench.engine.launchers import fork
 from kbench.engine.launchers.sanitizer import Sanitizer, open_sanitizer
 from kbench.engine.lock import gpu_lock
@@ -56,6 +56,10 @@ class RunContext:
     @property
     def traces(self) -> bool:
         return self.config.trace == "full" or (self.config.trace == "kernels" and self.environment.on_gpu)
+
+    def overlapping(self, access: OverlappingAccess) -> "RunContext":
+        """For one job that shares the GPU."""
+        return replace(self, launcher=access.start_worker, gpu=access, warm_up_together=True)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -21,6 +22,18 @@ _MAYBE_MEMORY = re.compile(r"SIGKILL|(?i:out of memory)|_STATUS_(NOT_INITIALIZED
 
 class RunAlone(Exception):
     """What went wrong may be the doing of other workers, so the job is to start again without them."""
+
+
+class _Cancelled(Exception):
+    pass
+
+
+class Cancellation(threading.Event):
+    """Set by the thread that waits for a job, to end the one that runs it."""
+
+    def interrupt(self) -> None:
+        if self.is_set():
+            raise _Cancelled
 
 
 class GpuAccess:

@@ -5,10 +5,10 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from kbench.engine.context import RunContext
-from kbench.engine.gpu_access import OverlappingAccess, RunAlone, can_overlap
+from kbench.engine.gpu_access import Cancellation, OverlappingAccess, RunAlone, can_overlap
 from kbench.engine.plan import Task
 from kbench.engine.readers_writer import ReadersWriterLock
 from kbench.records.labels import case_text
@@ -23,10 +23,6 @@ _RECOVERY_JOBS = 8
 Measure = Callable[[RunContext, Task, Sequence[Result]], Iterable[Result]]
 
 
-class _Cancelled(Exception):
-    pass
-
-
 @dataclass(eq=False)
 class _Job:
     task: Task
@@ -37,13 +33,9 @@ class _Job:
 class _Shared:
     lock: ReadersWriterLock = field(default_factory=ReadersWriterLock)
     running: dict[_Job, OverlappingAccess] = field(default_factory=dict)
-    cancelled: threading.Event = field(default_factory=threading.Event)
+    cancelled: Cancellation = field(default_factory=Cancellation)
     # A job's next result, then None when it has ended, or what ended it.
     news: queue.SimpleQueue[tuple[_Job, Result | BaseException | None]] = field(default_factory=queue.SimpleQueue)
-
-    def interrupt(self) -> None:
-        if self.cancelled.is_set():
-            raise _Cancelled
 
 
 def overlapped(
@@ -104,14 +96,13 @@ def _work(context: RunContext, shared: _Shared, job: _Job, measure: Measure) -> 
     slowdown, ending = max(1.0, context.config.settings.jobs / len(os.sched_getaffinity(0))), None
     access = shared.running[job] = OverlappingAccess(
         lambda log, timeout_s: context.launcher(log, timeout_s * slowdown),
-        lambda exclusive: (shared.lock.write if exclusive else shared.lock.read)(job, shared.interrupt),
-        shared.interrupt,
+        lambda exclusive: (shared.lock.write if exclusive else shared.lock.read)(job, shared.cancelled.interrupt),
+        shared.cancelled.interrupt,
         lambda: sum(len(each.workers()) for other, each in shared.running.copy().items() if other is not job),
     )
     try:
-        shared.lock.start_reading(job, shared.interrupt)
-        own = replace(context, launcher=access.start_worker, gpu=access, warm_up_together=True)
-        for result in measure(own, job.task, list(job.results)):
+        shared.lock.start_reading(job, shared.cancelled.interrupt)
+        for result in measure(context.overlapping(access), job.task, list(job.results)):
             shared.news.put((job, result))
     except BaseException as error:
         ending = error

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from kbench.records.labels import case_text
-from kbench.records.results import ABOUT_THE_OP, CORRECTNESS_WARNINGS, JobKey, failed, group_by, has_finding, job_key
+from kbench.records.results import IMPL_WARNINGS, JobKey, failed, group_by, has_finding, job_key
 from kbench.records.schema import BARELY_PCT, Job, ProblemSetScore, Ranking, Result, Run, Score
 from kbench.timing.methods import ranked_time
 
@@ -57,7 +57,7 @@ def _problem_set_score(run: Run, tried: list[Job], rows: dict[JobKey, list[Resul
         ratios, wanted = speedups(results), () if run.kind == "test" else _SPEEDUPS
         return {f"{least:g}": round(sum(each > least for each in ratios) / count, 4) for least in wanted}
 
-    unwarned = [own for own in right if not finds(own, CORRECTNESS_WARNINGS - ABOUT_THE_OP)]
+    unwarned = [own for own in right if not finds(own, IMPL_WARNINGS)]
     return ProblemSetScore(
         impl=tried[0].impl,
         problems=count,

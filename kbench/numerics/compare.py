@@ -61,11 +61,16 @@ def judge(
     parts = list(pieces(output.shape))
     largest, shares, sums = _figures_if_plainly_right(output, expected, parts) or _figures(output, expected, parts)
     worst, most_used, scale = max(largest), max(shares), math.sqrt(sum(sums) / output.numel())
-    relative = worst / scale if scale else (math.inf if worst else 0.0)
-    accuracy = Accuracy(1, _finite(worst), _finite(relative), _finite(100 * most_used))
+    accuracy = accuracy_of(worst, scale, most_used)
     if most_used <= 1:
         return CheckResult(None, accuracy, tuple(findings))
     return CheckResult(_explain(output, expected, parts[shares.index(most_used)], fill) if explain else "off", accuracy)
+
+
+def accuracy_of(largest_error: float, reference_rms: float, share_of_tolerance: float) -> Accuracy:
+    """Of one call."""
+    relative = largest_error / reference_rms if reference_rms else (math.inf if largest_error else 0.0)
+    return Accuracy(1, _finite(largest_error), _finite(relative), _finite(100 * share_of_tolerance))
 
 
 def errors(output: Tensor, expected: Tensor) -> Tensor:

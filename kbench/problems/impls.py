@@ -12,7 +12,7 @@ from kbench.problems.files import named_files, parse_python
 from kbench.problems.modules import module_of
 from kbench.records.failure import Rejected
 from kbench.records.schema import REFERENCE_IMPLS
-from kbench.system.paths import BUILTIN_ROOT, is_file, shown
+from kbench.system.paths import BUILTIN_ROOT, in_real_folder, is_file, shown
 from kbench.system.reading import read_bytes
 from kbench.text import encodable
 
@@ -83,7 +83,7 @@ def impl_at(path: Path, entry: str | None = None) -> Impl:
     if not is_file(path):
         raise UserError(f"{shown(path)}: no such file")
     name = f"{path.stem}:{entry}" if entry else path.stem
-    return load_impl(encodable(name), path.parent.resolve() / path.name, entry)
+    return load_impl(encodable(name), in_real_folder(path), entry)
 
 
 def leaderboard_named(path: Path) -> str | None:

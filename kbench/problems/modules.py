@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kbench.errors import UserError, unknown
-from kbench.system.paths import is_file, is_folder
+from kbench.system.paths import in_real_folder, is_file, is_folder
 from kbench.system.project import find_project
 
 _ENDINGS = ("/__init__.py", *importlib.machinery.EXTENSION_SUFFIXES, ".py")
@@ -19,7 +19,7 @@ def find_module(name: str) -> Path:
     top, *rest = name.split(".")
     places = list(_places(top))
     if file := next(filter(None, (module_at(place.joinpath(*rest)) for place in places)), None):
-        return file.parent.resolve() / file.name
+        return in_real_folder(file)
     if not places:
         raise UserError(
             f"there is no module {top}. Install it, or list its folder under `pythonpath` in the [tool.kbench] table "

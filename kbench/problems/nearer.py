@@ -1,22 +1,36 @@
 """A foreign problem compares with its reference in the inputs' own dtypes, and so may reject a better answer."""
 
+from dataclasses import replace
+
 from torch import Tensor
 
 from kbench.numerics import nested
 from kbench.numerics.compare import as_real, errors
 from kbench.numerics.derived import DerivedAnswer
-from kbench.numerics.outcome import Outcome
+from kbench.numerics.dtypes import ReferenceCall
+from kbench.numerics.outcome import CheckResult, Outcome
 from kbench.numerics.reference import outputs
 from kbench.numerics.scale import rms
+from kbench.numerics.soundness import sound_answer
 from kbench.records.schema import Finding
 
 # Two answers that are equally good differ in their errors by chance.
 _CLEARLY_NEARER = 0.7
 
-ONLY_ROUNDING = (
+_ONLY_ROUNDING = (
     "Against float64 it is about as accurate as the reference, so the difference is rounding, which the problem's own "
     "tolerance does not allow"
 )
+
+
+def reconsidered_in_float64(verdict: CheckResult, outcome: Outcome, call: ReferenceCall, harness: str) -> CheckResult:
+    """For an outcome that the harness's own tolerance has rejected."""
+    answer = sound_answer(call)
+    if not answer or (in_float64 := answer.judge(outcome)).problem:
+        return verdict
+    if finding := closer_than_reference(answer, outcome, harness):
+        return replace(in_float64, findings=(*in_float64.findings, finding))
+    return replace(verdict, problem=f"{verdict.problem}. {_ONLY_ROUNDING}")
 
 
 def closer_than_reference(answer: DerivedAnswer, outcome: Outcome, harness: str) -> Finding | None:

@@ -17,6 +17,7 @@ CORRECTNESS_WARNINGS = frozenset(
 WRONG_ELSEWHERE = frozenset({"fails-tests", "fails-stress"})
 # These are about the op, whichever impl's result holds them.
 ABOUT_THE_OP = frozenset({"weak-op", "derived-tolerance", "not-audited"})
+IMPL_WARNINGS = CORRECTNESS_WARNINGS - ABOUT_THE_OP
 # With these a side of a live comparison does not stand for its revision.
 SHARED_CODE = "shared-code"
 NOT_LOADED = "not-loaded"

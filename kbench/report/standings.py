@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from kbench.records.labels import case_text
-from kbench.records.results import ABOUT_THE_OP, CORRECTNESS_WARNINGS, WRONG_ELSEWHERE, failed, group_by, job_key
+from kbench.records.results import IMPL_WARNINGS, WRONG_ELSEWHERE, failed, group_by, job_key
 from kbench.records.schema import Result, Run
 from kbench.timing.methods import ranked_time
 
@@ -18,7 +18,6 @@ MANY_IMPLS = 20
 _WHOLE = 50
 # A picture has this many colours.
 _DRAWN = 8
-_OWN_WARNINGS = CORRECTNESS_WARNINGS - ABOUT_THE_OP
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def _standing(results: list[Result], timed: Collection[str], score_us: float | N
     codes = {finding.code for each in results for finding in each.findings}
     statuses = [
         *(each.status for each in faults),
-        *sorted(codes & _OWN_WARNINGS, key=lambda code: (code not in WRONG_ELSEWHERE, code)),
+        *sorted(codes & IMPL_WARNINGS, key=lambda code: (code not in WRONG_ELSEWHERE, code)),
         *(each.status for each in failures),
         *(each.status for each in results if each.status == "skipped"),
         "incomplete" if len(times_us) < len(timed) or len(results) < planned else "pass",

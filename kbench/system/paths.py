@@ -26,6 +26,11 @@ def typed_path(written: str) -> Path:
     return Path(os.path.expanduser(written))  # noqa: PTH111
 
 
+def in_real_folder(path: Path) -> Path:
+    """Absolute, with the links in its folders resolved. A file that is a link keeps its own name and neighbours."""
+    return path.parent.resolve() / path.name
+
+
 def shown(path: Path) -> str:
     """The path as the user would type it from here."""
     path = path.absolute()

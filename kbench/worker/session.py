@@ -123,11 +123,11 @@ class Session:
             self._case, self._early_calls, self._draws = request.case, 0, 0
         runner = self._runner = self._runner or CaseRunner(self._impl, request.case, self._draws)
         match request:
+            case protocol.WarmUp(with_impl=True):
+                self._early_calls = warm_up_early(runner)
+                return protocol.Done()
             case protocol.WarmUp():
-                input_bytes = 0 if request.with_impl else runner.warm_up_harness()
-                if request.with_impl:
-                    self._early_calls = warm_up_early(runner)
-                return protocol.Done(input_bytes=input_bytes)
+                return protocol.Done(input_bytes=runner.warm_up_harness())
             case protocol.Check():
                 checked = check_case(runner, request.seeds)
                 checked.imports_hash = imports_hash(self._impl.folder)

@@ -12,8 +12,7 @@ from kbench.numerics.dtypes import ReferenceCall
 from kbench.numerics.outcome import CheckResult, Fill, Outcome
 from kbench.numerics.precision import true_fp32
 from kbench.numerics.reference import Reference
-from kbench.numerics.soundness import sound_answer
-from kbench.problems.nearer import ONLY_ROUNDING, closer_than_reference
+from kbench.problems.nearer import reconsidered_in_float64
 from kbench.records.schema import Finding
 
 _TOLERANCE = 1e-4
@@ -57,12 +56,7 @@ class ModelAnswer:
             return replace(closer, findings=(*closer.findings, _TF32_REFERENCE))
         if self.reference.judge(self.again(self.seed + 1).exact, explain=False).problem:
             return replace(verdict, problem=verdict.problem + _RANDOM)
-        answer = sound_answer(self.call)
-        if not answer or (in_float64 := answer.judge(outcome)).problem:
-            return verdict
-        if finding := closer_than_reference(answer, outcome, "KernelBench"):
-            return replace(in_float64, findings=(*in_float64.findings, finding))
-        return replace(verdict, problem=f"{verdict.problem}. {ONLY_ROUNDING}")
+        return reconsidered_in_float64(verdict, outcome, self.call, "KernelBench")
 
 
 def allclose_to(outcome: Outcome) -> Reference:

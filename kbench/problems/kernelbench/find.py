@@ -8,7 +8,7 @@ from kbench.errors import UserError
 from kbench.problems.files import files_in
 from kbench.problems.op import Format, Op
 from kbench.records.results import group_by
-from kbench.system.paths import is_file, shown
+from kbench.system.paths import in_real_folder, is_file, shown
 from kbench.system.reading import read_bytes
 from kbench.text import encodable
 
@@ -35,7 +35,7 @@ def _check_target(path: Path) -> None:
 def _problem_at(path: Path) -> Op | None:
     if not _is_problem(path):
         return None
-    path = path.parent.resolve() / path.name
+    path = in_real_folder(path)
     name = f"{path.parent.name}/{path.stem}" if _LEVEL.fullmatch(path.parent.name) else path.name
     return Op(
         format=KERNELBENCH,

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from kbench.numerics import nested
-from kbench.numerics.compare import Expected, judge
+from kbench.numerics.compare import Expected, accuracy_of, judge
 from kbench.numerics.dtypes import ReferenceCall
 from kbench.numerics.outcome import CheckResult, Fill, Outcome, all_passed
 from kbench.numerics.pieces import pieces
 from kbench.numerics.soundness import MOST_ROUNDING, sound_answer
-from kbench.problems.nearer import ONLY_ROUNDING, closer_than_reference
+from kbench.problems.nearer import reconsidered_in_float64
 from kbench.problems.sol.definition import Definition
 from kbench.problems.sol.workloads import Tolerance
-from kbench.records.schema import Accuracy, Finding
+from kbench.records.schema import Finding
 
 SOL_EXECBENCH, FLASHINFER_BENCH = "SOL-ExecBench", "flashinfer-bench"
 _LOW_BIT_RATIO = 0.95
@@ -85,7 +85,7 @@ class SolAnswer:
                 return CheckResult(f"{about}returned {given.dtype}, expected {right.dtype}".replace("torch.", ""))
             given = given.detach()
             figures = _figures(given, right, self.check)
-            accuracy = _accuracy(figures)
+            accuracy = accuracy_of(figures.largest_error, figures.rms, figures.most_used)
             if cause := _cause(figures, self.check):
                 if not explain:
                     return CheckResult(about + cause, accuracy)
@@ -123,18 +123,12 @@ class SolAnswer:
 
     def _second_look(self, outcome: Outcome, verdict: CheckResult) -> CheckResult:
         # A harness that rejects its own reference has another reason than rounding.
-        if self.judge(self.right, explain=False).problem:
+        if not self.call or self.judge(self.right, explain=False).problem:
             return verdict
         try:
-            answer = self.call and sound_answer(self.call)
-            if not answer or (in_float64 := answer.judge(outcome)).problem:
-                return verdict
-            finding = closer_than_reference(answer, outcome, self.check.harness)
+            return reconsidered_in_float64(verdict, outcome, self.call, self.check.harness)
         except torch.OutOfMemoryError:
             return verdict
-        if finding:
-            return replace(in_float64, findings=(*in_float64.findings, finding))
-        return replace(verdict, problem=f"{verdict.problem}. {ONLY_ROUNDING}")
 
 
 def _figures(given: Tensor, right: Tensor, check: Check) -> _Figures:
@@ -176,10 +170,3 @@ def _cause(figures: _Figures, check: Check) -> str | None:
     if tolerance.max_error_cap is not None and figures.largest_error > tolerance.max_error_cap:
         return f"The largest error, {figures.largest_error:.3g}, is above max_error_cap, {tolerance.max_error_cap:g}"
     return None
-
-
-def _accuracy(figures: _Figures) -> Accuracy:
-    error = figures.largest_error
-    relative = error / figures.rms if figures.rms else math.inf if error else 0.0
-    values = (error, relative, 100 * figures.most_used)
-    return Accuracy(1, *(float(f"{each:.4g}") if math.isfinite(each) else None for each in values))

@@ -12,7 +12,7 @@ from kbench.problems.sol.definition import Definition, axis_sizes, read_definiti
 from kbench.problems.sol.solution import read_solution, source_texts
 from kbench.problems.sol.workloads import UUID, ScalarInput, Workload, cases_of, read_workloads
 from kbench.records.schema import Case
-from kbench.system.paths import is_file, is_folder, shown
+from kbench.system.paths import in_real_folder, is_file, is_folder, shown
 from kbench.text import encodable, first_line
 
 _BASELINE = "reference"
@@ -25,13 +25,13 @@ def _definition_at(path: Path) -> Path | None:
         return path / layout.DEFINITION if layout.is_problem_folder(path) else alone
     if path.name in (layout.DEFINITION, layout.WORKLOADS) and layout.is_problem_folder(path.parent):
         return path.with_name(layout.DEFINITION)
-    return path if path.suffix == ".json" and is_file(path) and layout.trace_root(_absolute(path)) else None
+    return path if path.suffix == ".json" and is_file(path) and layout.trace_root(in_real_folder(path)) else None
 
 
 def _problem_at(path: Path) -> Op | None:
     if not (found := _definition_at(path)):
         return None
-    path = _absolute(found)
+    path = in_real_folder(found)
     definition, root = read_definition(path), layout.trace_root(path)
     files = layout.workload_files(path, definition.name)
     workloads = read_workloads(files, definition)
@@ -80,7 +80,7 @@ def _problems_in(folder: Path) -> list[Path]:
         definition = read_definition(path)
         return bool(read_workloads(layout.workload_files(path, definition.name), definition))
 
-    found = map(_absolute, layout.definitions_in(folder))
+    found = map(in_real_folder, layout.definitions_in(folder))
     return [path for path in found if not layout.trace_root(path) or has_workloads(path)]
 
 
@@ -107,7 +107,7 @@ def _impls(op: Op) -> dict[str, Path]:
 
 def _problem_of(impl: Path) -> Path | None:
     """A solution in SOL-ExecBench's layout lies in its problem's folder, and needs no looking up."""
-    root, name = layout.trace_root(_absolute(impl), "solutions"), matching.header(impl).definition
+    root, name = layout.trace_root(in_real_folder(impl), "solutions"), matching.header(impl).definition
     found = layout.definitions_in(root) if root and name else []
     # The file is nearly always named for its definition, and another one may be broken.
     found.sort(key=lambda path: path.stem != name)
@@ -121,10 +121,6 @@ def _packed_sources(path: Path) -> dict[Path, bytes] | None:
         return {path.parent / name: text for name, text in source_texts(read_solution(path), path).items()}
     except UserError:  # The worker reports it in the solution's own rows.
         return {}
-
-
-def _absolute(path: Path) -> Path:
-    return path.parent.resolve() / path.name
 
 
 SOL = Format(

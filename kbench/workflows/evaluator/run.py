@@ -3,7 +3,6 @@
 import contextlib
 import os
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
@@ -13,7 +12,7 @@ import msgspec
 
 from kbench.engine.config import RunConfig, seed_or_random
 from kbench.engine.context import RunContext, open_context
-from kbench.engine.gpu_access import OverlappingAccess, RunAlone, can_overlap
+from kbench.engine.gpu_access import Cancellation, OverlappingAccess, RunAlone, can_overlap
 from kbench.engine.idle_workers import can_use_idle_workers
 from kbench.engine.job_runner import JobRunner
 from kbench.engine.jobs import job_results
@@ -34,10 +33,6 @@ _NAME = "candidate"
 
 # Takes a candidate's text, and the UUIDs of the GPUs that the caller has open.
 Evaluate = Callable[[str, tuple[str, ...]], list[Result]]
-
-
-class _Cancelled(Exception):
-    pass
 
 
 @contextlib.contextmanager
@@ -61,10 +56,10 @@ def open_evaluator(config: RunConfig, seed: int | None, notice: Notice) -> Itera
         judging = stack.enter_context(ThreadPoolExecutor(1))
 
         def evaluate(source: str, callers_gpus: tuple[str, ...]) -> list[Result]:
-            settings, cancelled = msgspec.structs.replace(config.settings, seed=seed_or_random(seed)), threading.Event()
+            settings, cancelled = msgspec.structs.replace(config.settings, seed=seed_or_random(seed)), Cancellation()
             own = replace(config, settings=settings, callers_gpus=callers_gpus)
             try:
-                return judging.submit(judge.results, source, own, cancelled).result()
+                return judging.submit(judge.results, source, own, cancelled.interrupt).result()
             finally:
                 cancelled.set()
 
@@ -79,11 +74,7 @@ class _Judge:
         self._folder = context.config.out
         self.stock = Stock(context, self._task(""), starting)
 
-    def results(self, source: str, config: RunConfig, cancelled: threading.Event) -> list[Result]:
-        def interrupt() -> None:
-            if cancelled.is_set():
-                raise _Cancelled
-
+    def results(self, source: str, config: RunConfig, interrupt: Callable[[], None]) -> list[Result]:
         task, context = self._task(source), replace(self._context, config=config)
         if can_overlap(task.impl):
             with contextlib.suppress(RunAlone):
@@ -119,8 +110,7 @@ class _Judge:
         with contextlib.ExitStack() as lock:
             switch(False)
             try:
-                own = replace(context, launcher=access.start_worker, gpu=access, warm_up_together=True)
-                return self._measure(own, task)
+                return self._measure(context.overlapping(access), task)
             finally:
                 self.stock.renew(access.workers())
 
