@@ -18,7 +18,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction kernel, void** par
     launch[8] += c->attrs[i].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && c->attrs[i].value.cooperative;
   char arguments[256];
   int bytes = 0;
-  for (char* width = (char*)kernel; *width; bytes += *width++) memcpy(arguments + bytes, *parameters++, *width);
+  for (unsigned char* width = (void*)kernel; *width; bytes += *width++)
+    memcpy(arguments + bytes, *parameters++, *width);
   observer(launch, arguments, bytes);
   return CUDA_SUCCESS;
 }

@@ -77,6 +77,17 @@ def test_each_launch_delivers_its_own_arguments(gpu):
         assert gpu.launches[-1][1] == b"".join(map(expected, args, (1, 8, 2, 4, 8, 4, 8, 8)))
 
 
+def test_a_struct_is_passed_as_bytes_of_its_size(gpu):
+    kernel = kernel_with(12, 1, 128, 4)
+    for first in (0, 100):
+        small, large = bytes(range(first, first + 12)), bytes(range(first, first + 128))
+        kernel.launch(1, 1, small, 7, large, -1)
+        assert gpu.launches[-1][1] == small + b"\7" + large + b"\xff" * 4
+    for size in (127, 129):
+        with pytest.raises(TypeError, match=f"k, argument 3: got {size} bytes, but the parameter has 128"):
+            kernel.launch(1, 1, small, 7, bytes(size), -1)
+
+
 def test_a_float_too_large_for_its_parameter_is_infinite(gpu):
     kernel = kernel_with(4)
     for _ in range(2):

@@ -1,19 +1,20 @@
 """Check a launch's sizes and arguments, and lay them out as cuLaunchKernelEx reads them."""
 
 import ctypes
+import itertools
 import operator
 import struct
 from typing import Any
 
 import torch
 
-Argument = torch.Tensor | int | float | None
+Argument = torch.Tensor | int | float | bytes | None
 Shape = int | tuple[int, ...]
 
 _INTEGERS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
 # CUlaunchConfig: the grid, the block, the bytes of shared memory, the stream, the attributes and their number.
 _CONFIG = struct.Struct("7IPP?7x")
-# Each argument follows it in a slot of this many bytes. In a format, "0Q" pads to the next.
+# Each argument follows it in whole slots of this many bytes. In a format, "0Q" pads to the next.
 _SLOT = 8
 # A CUlaunchAttribute is an id and a union of 64 bytes. This one sets CU_LAUNCH_ATTRIBUTE_COOPERATIVE.
 _COOPERATIVE = (ctypes.c_uint64 * 9)(2, 1)
@@ -25,12 +26,13 @@ class LaunchBuffer:
 
     def __init__(self, name: str, widths: list[int]) -> None:
         self._name, self._widths = name, widths
-        self._memory = (ctypes.c_uint64 * (_CONFIG.size // _SLOT + len(widths)))()
-        first = ctypes.addressof(self._memory) + _CONFIG.size
-        self._slots = (ctypes.c_void_p * len(widths))(*range(first, first + _SLOT * len(widths), _SLOT))
+        *starts, end = itertools.accumulate((width + -width % _SLOT for width in widths), initial=_CONFIG.size)
+        self._memory = (ctypes.c_uint64 * (end // _SLOT))()
+        self._slots = (ctypes.c_void_p * len(widths))(*(ctypes.addressof(self._memory) + start for start in starts))
         self.config, self.parameters = ctypes.byref(self._memory), ctypes.byref(self._slots)
-        # For argument types that have passed the checks: their format, and the places of the tensors.
-        self._formats: dict[tuple[type, ...], tuple[struct.Struct, list[int]]] = {}
+        # For argument types that have passed the checks: their format, the places of the tensors, and the places and
+        # sizes of the structs.
+        self._formats: dict[tuple[type, ...], tuple[struct.Struct, list[int], list[tuple[int, int]]]] = {}
 
     def fill(
         self, grid: Shape, block: Shape, shared_bytes: int, stream: int, cooperative: bool, args: tuple[Argument, ...]
@@ -39,8 +41,10 @@ class LaunchBuffer:
         grid = _xyz(grid) if isinstance(grid, tuple) else (grid, 1, 1)
         block = _xyz(block) if isinstance(block, tuple) else (block, 1, 1)
         values: list[Any] = [*grid, *block, shared_bytes, stream, _ATTRIBUTES, cooperative, *args]
-        if known := self._formats.get(types := (*map(type, args),)):
-            layout, tensors = known
+        known = self._formats.get(types := (*map(type, args),))
+        # struct would pad or cut bytes of another length.
+        if known and (not known[2] or all(len(values[place]) == size for place, size in known[2])):
+            layout, tensors, _ = known
             for place in tensors:
                 if not (tensor := values[place]).is_cuda:
                     break
@@ -56,7 +60,9 @@ class LaunchBuffer:
         for slot, value in zip(self._slots, packed, strict=True):
             ctypes.memmove(slot, ctypes.byref(value), ctypes.sizeof(value))
         layout = struct.Struct(_CONFIG.format + "0Q".join(map(_code, args, packed)))
-        self._formats[types] = layout, [place for place, arg in enumerate(args, start) if isinstance(arg, torch.Tensor)]
+        tensors = [place for place, arg in enumerate(args, start) if isinstance(arg, torch.Tensor)]
+        structs = [(place, len(arg)) for place, arg in enumerate(args, start) if isinstance(arg, bytes)]
+        self._formats[types] = layout, tensors, structs
 
 
 def pack_arguments(name: str, widths: list[int], args: tuple[Argument, ...]) -> list[Any]:
@@ -83,6 +89,10 @@ def _packed(arg: Argument, width: int) -> Any:
         if width not in (4, 8):
             raise TypeError(f"got a float, but the parameter has {width} bytes")
         return ctypes.c_float(arg) if width == 4 else ctypes.c_double(arg)
+    if isinstance(arg, bytes):
+        if len(arg) != width:
+            raise TypeError(f"got {len(arg)} bytes, but the parameter has {width}")
+        return ctypes.create_string_buffer(arg, width)
     whole, bits = operator.index(arg), 8 * width
     if width not in _INTEGERS or not -(1 << bits - 1) <= whole < 1 << bits:
         raise TypeError(f"{whole} does not fit a parameter of {width} bytes")
@@ -93,6 +103,8 @@ def _code(arg: Any, packed: Any) -> str:
     """struct's, which is also that of ctypes. An integer beyond the signed range is likely to stay there."""
     if arg is None:
         return "?7x"  # None is false, which makes eight zeros.
+    if isinstance(arg, bytes):
+        return f"{len(arg)}s"
     code: str = packed._type_
     return code.upper() if code in "bhilq" and packed.value != operator.index(arg) else code
 
