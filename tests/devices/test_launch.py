@@ -6,6 +6,7 @@ import math
 import struct
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -154,3 +155,12 @@ def test_a_graph_captures_each_launch_with_its_own_arguments(tmp_path, cooperati
     assert out.item() == 0
     graph.replay()
     assert out.item() == 222
+
+
+@pytest.mark.gpu
+def test_a_launch_can_be_the_first_thing_that_a_thread_does(tmp_path):
+    kernel = load_kernel(write(tmp_path / "k.cu", 'extern "C" __global__ void k(int* out) { *out = 7; }'), "k")
+    out = torch.zeros(1, dtype=torch.int32, device="cuda")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(kernel.launch, 1, 1, out).result()
+    assert out.item() == 7

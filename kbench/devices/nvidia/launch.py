@@ -16,6 +16,7 @@ from kbench.devices.nvidia.gpu import require_nvidia
 from kbench.devices.nvidia.packing import Argument, LaunchBuffer, Shape, unsigned
 
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+_INVALID_CONTEXT = 201
 
 
 class Kernel:
@@ -49,6 +50,10 @@ class Kernel:
         if shared_bytes:
             self._allow(shared_bytes)
         status = self._launch(buffer.config, self._function, buffer.parameters, None)
+        if status == _INVALID_CONTEXT:
+            # A thread, such as autograd's, gets torch's context only with its first call of the runtime.
+            torch.cuda.current_stream().query()
+            status = self._launch(buffer.config, self._function, buffer.parameters, None)
         self._idle.append(buffer)
         if status:
             error = driver.error_text("cuLaunchCooperativeKernel" if cooperative else "cuLaunchKernel", status)
