@@ -10,6 +10,7 @@ from kbench.devices.errors import is_out_of_memory
 from kbench.errors import UserError
 from kbench.numerics import nested
 from kbench.numerics.compare import as_real, errors
+from kbench.numerics.dtypes import is_integer
 from kbench.numerics.outcome import Answer, Outcome
 from kbench.numerics.tolerance import FEW_ELEMENTS
 from kbench.problems.interface import Draw
@@ -112,7 +113,7 @@ def _passing_dummies(runner: CaseRunner) -> list[str]:
             for index in undecided:
                 if not wrong or not _passes(answer, ideal, [*right[:index], wrong[index], *right[index + 1 :]]):
                     caught.add((name, index))
-                elif _beyond_rounding(wrong[index], right[index]):
+                elif _beyond_rounding(wrong[index], right[index]) and not _may_be_tied(runner, dummy, right[index]):
                     slipped.add((name, index))
         if len(caught) == len(DUMMIES) * len(right):
             break
@@ -121,6 +122,11 @@ def _passing_dummies(runner: CaseRunner) -> list[str]:
         if turn + 1 >= wanted:
             break
     return [name for name in DUMMIES if any(name == other for other, _ in slipped - caught)]
+
+
+def _may_be_tied(runner: CaseRunner, dummy: _Dummy, right: Tensor) -> bool:
+    """A small change can move an index to an equal value, which an op's own check rightly passes."""
+    return runner.impl.problem.has_checker and dummy in (_input_tail, _output_tail, _half) and is_integer(right.dtype)
 
 
 def _is_small(draw: Draw) -> bool:
