@@ -72,15 +72,16 @@ __device__ __forceinline__ void fft(const float2* in, float2* out) {
   }
 }
 
-// z is the spectrum of a + ib, for real a and b. This leaves 2A[k] in z[k] and 2B[k] in z[N - k], for 0 < k < N / 2.
-// At 0 and N / 2 both spectra are real, so z holds them side by side as it is.
-template <int N>
+// z is the spectrum of a + ib, for real a and b. This leaves 2A[k] in z[k] and 2B[k] in z[N - k], for 0 < k < N / 2. At
+// 0 and N / 2 both spectra are real, so z holds them side by side as it is. If Odd, z has only the odd frequencies of a
+// spectrum twice as long, and the partner of k is N - 1 - k, from k = 0 on.
+template <int Odd = 0, int N>
 __device__ __forceinline__ void separate(float2 (&z)[N]) {
 #pragma unroll
-  for (int k = 1; k < N / 2; ++k) {
-    const float2 low = z[k], high = conjugate(z[N - k]);
+  for (int k = 1 - Odd; k < N / 2; ++k) {
+    const float2 low = z[k], high = conjugate(z[N - Odd - k]);
     z[k] = low + high;
-    z[N - k] = quarter_turn<-1>(low - high);
+    z[N - Odd - k] = quarter_turn<-1>(low - high);
   }
 }
 

@@ -1,11 +1,12 @@
 // Real 2-D FFTs of TILE x TILE windows, straight from the tensors into the layout of the product, and back.
 //
-// A block takes IMAGES neighbouring channels of one tile or filter, with TILE / 2 threads for each. Down the image, a
+// A block takes IMAGES neighbouring channels of one tile, with TILE / 2 threads for each. Down the image, a
 // thread takes two real columns as one complex one, so the lanes of a warp read along a row. Across the image, a
 // thread takes one row of that half spectrum, and neighbouring lanes take neighbouring channels, so they fill whole
 // sectors of the spectra. Shared memory makes the one transposition in between.
 //
-// Spectra are [group of 8 channels][frequency][row][8] complex numbers. A row is a filter or a tile.
+// The tiles' spectra are [group of 8 channels][frequency][tile][8] complex numbers. Those of the results are
+// [group][4 frequencies][tile][4][8], so that a warp reads 256 bytes in one piece. For writing, that gains nothing.
 #include "_fft.cuh"
 
 constexpr int kGroup = 8;
@@ -65,26 +66,23 @@ __device__ Window tile_window(Tiling tiling, unsigned tile, int channels, int ch
           static_cast<int>(tile % across) * tiling.kept + right};
 }
 
-// The first `channels` rows are the filters, and the other `tiles` are the tiles from `first_tile` on. A filter that
-// is wider than `span` is cut into pieces, and each piece is one more channel, whose tiles are shifted to match.
+// The tiles from `first_tile` on. A filter that is wider than `span` is cut into pieces, and each piece is one more
+// channel, whose tiles are shifted to match.
 extern "C" __global__ void __launch_bounds__(kThreads, kResident)
-    forward(const float* __restrict__ x, const float* __restrict__ w, float2* __restrict__ spectra, int size, int taps,
-            int channels, int span, int across, unsigned first_tile, int tiles) {
-  const Share share(channels + tiles);
+    forward(const float* __restrict__ x, float2* __restrict__ spectra, int size, int taps, int channels, int span,
+            int across, unsigned first_tile, int tiles) {
+  const Share share(tiles);
   float2 values[TILE], z[TILE];
   {
     const int image = threadIdx.x / kHalf, column = threadIdx.x % kHalf;
     const int pieces = (taps + span - 1) / span;
     const int channel = (share.first_channel + image) % channels, piece = (share.first_channel + image) / channels;
-    const int down = piece / pieces * span, right = piece % pieces * span;
-    const bool filter = share.row < channels;
-    const Window window = filter ? Window(taps, static_cast<long long>(share.row) * channels + channel, down, right)
-                                 : tile_window({size, TILE - span + 1, across}, first_tile + (share.row - channels),
-                                               channels, channel, down, right);
+    const Window window = tile_window({size, TILE - span + 1, across}, first_tile + share.row, channels, channel,
+                                      piece / pieces * span, piece % pieces * span);
     // The channels that fill up the last group are zeros.
-    const int extent = piece >= pieces * pieces ? 0 : filter ? span : TILE;
+    const int extent = piece < pieces * pieces ? TILE : 0;
     const int left_rows = window.rows(column, extent), right_rows = window.rows(column + kHalf, extent);
-    const float* source = (filter ? w : x) + window.start + column;
+    const float* source = x + window.start + column;
 #pragma unroll
     for (int r = 0; r < TILE; ++r, source += window.pitch) {
       values[r] = {r < left_rows ? source[0] : 0.0f, r < right_rows ? source[kHalf] : 0.0f};
@@ -126,13 +124,14 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResident)
   float2 z[TILE], values[TILE];
   {
     const int u = threadIdx.x / IMAGES;
-    const float2* first = spectra + share.offset + threadIdx.x % IMAGES + u * share.step;
+    const long long four = (share.first_channel / kGroup * (kFrequencies / 4 + 1ll) + u / 4) * tiles + share.row;
+    const float2* first = spectra + (four * 4 + u % 4) * kGroup + share.first_channel % kGroup + threadIdx.x % IMAGES;
     const float2* source = first;
 #pragma unroll
     for (int v = 0; v < TILE; ++v, source += kHalf * share.step) z[v] = *source;
     if (u == 0) {
       z[0].y = first[kRegular * share.step].x;
-      z[kHalf].y = first[(kRegular + 1) * share.step].x;
+      z[kHalf].y = first[kRegular * share.step + kGroup].x;
       combine(z);
     }
     fft<1, TILE>(z, values);

@@ -26,7 +26,7 @@ FASTEST = {"conv2d": "fft_fused", "histogram": "lane_counters", "vectorsum": "co
 CONV_TARGETS = {"fft_fused": [8, 5, 28, 40], "fft_tiled": [2, 2, 10, 10]}
 ABOVE_READ_US = {"histogram": 3, "vectorsum": 2}
 NEARBY = {
-    "conv2d": [(127, 7, 63, 4), (130, 9, 66, 4), (125, 17, 62, 4), (250, 17, 120, 2), (260, 31, 130, 1)],
+    "conv2d": [(127, 7, 63, 4), (128, 8, 66, 4), (125, 17, 62, 4), (250, 17, 120, 2), (256, 32, 130, 1)],
     "histogram": [(1310719, 10), (2500001, 100), (11000003, 0)],
     "vectorsum": [(1638399,), (12000001,), (55000003,)],
 }

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import re
 import shutil
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
@@ -28,11 +29,12 @@ class Gpu(NamedTuple):
 class Kernel(NamedTuple):
     entry: object
 
-    def resident_blocks(self, threads):
+    def resident_blocks(self, threads, shared_bytes=0):
         return Gpu().multi_processor_count
 
     def launch(self, grid, block, *args, shared_bytes=0):
         values = [arg.data_ptr() if isinstance(arg, torch.Tensor) else arg or 0 for arg in args]
+        values = [struct.unpack("q", struct.pack("d", each))[0] if isinstance(each, float) else each for each in values]
         self.entry.restype = ctypes.c_bool
         within = self.entry(grid, block, ctypes.c_size_t(shared_bytes), (ctypes.c_int64 * len(values))(*values))
         assert within, "a block went past its shared memory"

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <functional>
 #include <utility>
@@ -20,6 +21,7 @@
 
 struct alignas(8) float2 { float x, y; };
 struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 static struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 
@@ -82,11 +84,17 @@ static bool run_block(size_t shared_bytes) {
          std::all_of(bytes + shared_bytes, bytes + sizeof shared, [](char byte) { return byte == '\xff'; });
 }
 
-// Every argument arrives as 64 bits.
+// Every argument arrives as 64 bits, and a float as those of a double.
+template <typename T>
+static T argument(long long bits) {
+  if constexpr (std::is_floating_point_v<T>) return std::bit_cast<double>(bits);
+  else return (T)bits;
+}
+
 template <typename... Parameters>
 static bool launch(void (*kernel)(Parameters...), unsigned grid, unsigned block, size_t shared_bytes, long long* args) {
   kernel_body = [=] {
-    [=]<size_t... I>(std::index_sequence<I...>) { kernel((Parameters)args[I]...); }
+    [=]<size_t... I>(std::index_sequence<I...>) { kernel(argument<Parameters>(args[I])...); }
     (std::index_sequence_for<Parameters...>{});
   };
   gridDim.x = grid, blockDim.x = block;
@@ -103,10 +111,21 @@ static void __syncwarp() { wait_at(warp_barriers[threadIdx.x / 32]); }
 static unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 static float __uint_as_float(unsigned value) { return __builtin_bit_cast(float, value); }
 template <typename T> static T __ldg(const T* address) { return *address; }
+template <typename T> static T __ldcg(const T* address) { return *address; }
 template <typename T> static T atomicAdd(T* address, T value) { return std::exchange(*address, *address + value); }
 template <typename T> static void atomicMax(T* address, T value) { *address = max(*address, value); }
+static float rsqrtf(float value) { return 1 / std::sqrt(value); }
 static int __popc(unsigned value) { return std::popcount(value); }
 static int __clz(unsigned value) { return std::countl_zero(value); }
+
+static bool __syncthreads_or(bool vote) {
+  static bool votes[1024];
+  votes[threadIdx.x] = vote;
+  __syncthreads();
+  const bool any = std::count(votes, votes + blockDim.x, true);
+  __syncthreads();
+  return any;
+}
 
 static unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
@@ -125,7 +144,8 @@ static const T* gather(const T& value) {
   return all + threadIdx.x / 32 * 32;
 }
 
-static float __shfl_xor_sync(unsigned, float value, int mask) { return gather(value)[threadIdx.x % 32 ^ mask]; }
+template <typename T>
+static T __shfl_xor_sync(unsigned, T value, int bits) { return gather(value)[threadIdx.x % 32 ^ bits]; }
 template <typename T> static T __shfl_sync(unsigned, T value, int lane) { return gather(value)[lane]; }
 
 template <typename T>

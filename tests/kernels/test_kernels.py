@@ -47,16 +47,20 @@ def random_bytes(size, device):
     return torch.empty(size, dtype=torch.uint8, device=device).random_()
 
 
-def check_conv(device, size, taps, channels, batch):
+# As a share of the output's rms. Filters in 20 bits have about three times the usual error.
+PACKED_ERROR = 7e-6
+
+
+def check_conv(device, size, taps, channels, batch, error=3e-6):
     side = size - taps + 1
     # One element in, so that nothing is aligned.
     x = torch.randn(batch * channels * size**2 + 1, device=device)[1:].view(batch, channels, size, size)
     w = torch.randn(channels**2 * taps**2 + 1, device=device)[1:].view(channels, channels, taps, taps)
     fenced = torch.full([batch + 2, channels, side, side], torch.nan, device=device)
     expected = torch.conv2d(x.cpu().double(), w.cpu().double())
-    error = fft_fused.custom_kernel((x, w, fenced[1:-1])).cpu() - expected
+    errors = fft_fused.custom_kernel((x, w, fenced[1:-1])).cpu() - expected
     # Far inside the op's tolerance: leaving out any one of the split products costs 1e-4.
-    assert error.abs().max() < 3e-6 * channels**0.5 * taps
+    assert errors.abs().max() < error * channels**0.5 * taps
     assert fenced[[0, -1]].isnan().all()
 
 
@@ -77,12 +81,33 @@ def test_conv2d_with_every_tile(device, only_tile, tile):
 
 @pytest.mark.parametrize(
     "shape",
-    [(1, 1, 1, 1), (8, 2, 67, 1), (55, 2, 9, 1), (23, 21, 3, 2), (17, 17, 2, 1)],
-    ids=["one value", "two blocks of filters", "a full block of tiles", "filters in pieces", "one output"],
+    [(1, 1, 1, 1), (8, 2, 75, 1), (43, 2, 99, 1), (55, 2, 9, 1), (23, 21, 3, 2), (17, 17, 2, 1)],
+    ids=[
+        "one value",
+        "two blocks of filters",
+        "a tail of filters",
+        "a full block of tiles",
+        "filters in pieces",
+        "one output",
+    ],
 )
 def test_conv2d_at_the_edges_of_its_blocks(device, only_tile, shape):
     only_tile(8)
     check_conv(device, *shape)
+
+
+@pytest.mark.parametrize("size", [1, 1e-30, 1e30])
+def test_conv2d_with_packed_spectra(device, only_tile, monkeypatch, size):
+    only_tile(16)
+    monkeypatch.setattr(fft_fused, "PACKED_FROM", 0)
+    x, w = torch.randn(1, 35, 20, 20, device=device), torch.randn(35, 35, 5, 5, device=device)
+    # The first two filters' spectra are just under a power of 2 throughout, and the second also has a NaN.
+    w[:2] = 0
+    w[:2, :, 0, 0] = 1 - 2**-24
+    w[1, 3, 0, 0] = torch.nan
+    result = fft_fused.custom_kernel((x / size, w * size, x.new_empty(1, 35, 16, 16))).cpu().double()
+    expected = torch.conv2d(x.cpu().double(), w.cpu().double())
+    torch.testing.assert_close(result, expected, rtol=0, atol=PACKED_ERROR * 35**0.5 * 5, equal_nan=True)
 
 
 def test_conv2d_in_uneven_rounds_of_several_blocks(device, only_tile, monkeypatch):
@@ -100,6 +125,9 @@ def test_conv2d_with_every_count_of_steps(only_tile, monkeypatch, wgmma):
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda *gpu: real(*gpu) if gpu else older)
     for steps in range(1, 9):
         check_conv("cuda", 8, 2, 70, 8 * steps - 1)
+    monkeypatch.setattr(fft_fused, "PACKED_FROM", 0)
+    for steps, channels in enumerate([9, 32, 70, 96, 130, 150, 161, 136], 1):
+        check_conv("cuda", 8, 2, channels, 8 * steps - 1, error=PACKED_ERROR)
 
 
 @pytest.mark.parametrize("wide", [False, True])

@@ -154,7 +154,7 @@ def test_a_source_in_a_folder_is_the_impls_own_but_a_packages_kernels_are_not(tm
 def test_only_an_impl_that_passes_over_its_own_kernels_is_told_so():
     steps = traced_calls(recorded_trace(), on_gpu=True)[0].steps
     own = defined_kernels(ROOT / "impls/conv2d/fft_fused.py")
-    assert own == {"forward", "multiply", "inverse"}
+    assert own == {"transform", "forward", "multiply", "inverse"}
     assert library_fallback(own, store.load(PROFILE).results[0].profile.trace.steps) == []
     assert library_fallback(set(), steps) == library_fallback({"tk", "unused"}, steps) == []
     # torch's own kernel of the same name is no proof.
