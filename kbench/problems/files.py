@@ -11,10 +11,10 @@ from kbench.system.project import find_project
 from kbench.text import encodable
 
 
-def named_files(pattern: str, *, by_folder: bool = False) -> dict[str, Path]:
+def named_files(pattern: str, *, by_folder: bool = False, builtin: bool = True) -> dict[str, Path]:
     """Built-in files and the project's, by name. The user's file hides a built-in one of its name."""
     found = {}
-    for root in (BUILTIN_ROOT, find_project().root):
+    for root in (BUILTIN_ROOT, find_project().root) if builtin else (find_project().root,):
         for path in sorted(root.glob(pattern)):
             name = path.parent.name if by_folder else path.stem
             if not name.startswith(("_", ".")) and path.is_file():

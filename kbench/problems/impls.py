@@ -9,6 +9,7 @@ from pathlib import Path
 from kbench.devices.nvidia.tools import find_tool
 from kbench.errors import UserError
 from kbench.problems.files import named_files, parse_python
+from kbench.problems.later_ops import is_taken_by_project
 from kbench.problems.modules import module_of
 from kbench.records.failure import Rejected
 from kbench.records.schema import REFERENCE_IMPLS
@@ -41,7 +42,7 @@ class Impl:
 
 
 def impl_files(op: str) -> dict[str, Path]:
-    return named_files(f"impls/{glob.escape(op)}/*.py")
+    return named_files(f"impls/{glob.escape(op)}/*.py", builtin=not is_taken_by_project(op))
 
 
 def reference_impls() -> dict[str, Path]:

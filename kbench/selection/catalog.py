@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kbench.problems.formats import load_op
 from kbench.problems.impls import Impl, load_impl
-from kbench.problems.native.find import op_files
+from kbench.problems.native.find import native_op, op_files
 from kbench.problems.op import Op
 from kbench.selection.suites import SuiteFile, suite_files
 from kbench.system.toml import read_document
@@ -20,7 +20,7 @@ class Catalog:
 
 
 def load_catalog(only: str | None = None) -> Catalog:
-    ops = [load_op(name) for name in ([only] if only else op_files())]
+    ops = [load_op(only)] if only else [native_op(*item) for item in op_files().items()]
     impls = {op.name: [load_impl(*item) for item in op.impls().items()] for op in ops}
     suites = {} if only else suite_files()
     return Catalog(

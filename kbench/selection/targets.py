@@ -12,15 +12,16 @@ from msgspec import Struct
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
 from kbench.problems.entry_points import entry_point, impl_from
-from kbench.problems.formats import FORMATS, load_op, packed_sources, problem_at, problem_of, problems_in
+from kbench.problems.formats import FORMATS, load_op, names_an_op, packed_sources, problem_at, problem_of, problems_in
 from kbench.problems.impls import Impl, impl_at, leaderboard_named, load_candidate, load_impl, reference_impls
-from kbench.problems.native.find import op_files
+from kbench.problems.later_ops import is_later_op
+from kbench.problems.native.find import native_op, op_files
 from kbench.problems.op import Op
 from kbench.records.schema import MODES
 from kbench.selection.choices import chosen
 from kbench.selection.picks import Selection, parse_pick
 from kbench.selection.suites import SuiteFile, suite_files, suite_path
-from kbench.system.paths import is_file, is_folder, shown, typed_path
+from kbench.system.paths import is_builtin, is_file, is_folder, shown, typed_path
 from kbench.system.project import find_project
 from kbench.system.reading import read_bytes
 from kbench.system.toml import Document, read_document
@@ -37,7 +38,7 @@ class _SuiteEntry(Struct):
 
 def selections_for(target: str) -> list[Selection]:
     ops, suites = op_files(), suite_files()
-    if target.rstrip("/") in ops:
+    if names_an_op(target.rstrip("/")):
         return [_whole_op(load_op(target.rstrip("/")))]
     if path := suite_path(target):
         return _suite(path)
@@ -137,7 +138,9 @@ def op_of_file(path: Path) -> str | None:
     # The #!POPCORN line is often a little off: vectorsum_py for vectorsum_v2.
     named = (is_file(path) and leaderboard_named(path)) or ""
     by_leaderboard = next((name for name in (named, re.sub(r"([_-](v2|py|dev))+$", "", named)) if name in ops), None)
-    return by_leaderboard or (shown(folders[0]) if problem_at(folders[0]) else by_folder)
+    if by_leaderboard and not (is_later_op(by_leaderboard) and is_builtin(ops[by_leaderboard])):
+        return by_leaderboard
+    return shown(folders[0]) if problem_at(folders[0]) else by_leaderboard or by_folder
 
 
 def op_of_folder(folder: Path) -> str | None:
@@ -210,7 +213,7 @@ def _suite(path: Path) -> list[Selection]:
     suite = document.record([], SuiteFile)
     selections, usual = [], _methods_and_modes(document, [], suite)
     for name in suite.ops:
-        op = load_op(name) if name in op_files() else problem_at(path.parent / name)
+        op = native_op(name, op_files()[name]) if names_an_op(name, path.parent) else problem_at(path.parent / name)
         if op is None:
             raise document.error(["ops", name], unknown("op", name, op_files()))
         entry, whole = document.record(["ops", name], _SuiteEntry), _whole_op(op)
@@ -229,7 +232,7 @@ def _suite(path: Path) -> list[Selection]:
             raise document.error(["ops", name, *where], error) from None
         selection = Selection(op, with_baseline(op, impls) or whole.impls, picks, whole=whole.whole and not impls)
         selections.append(replace(selection, **usual | _methods_and_modes(document, ["ops", name], entry)))
-    return selections or [replace(_whole_op(load_op(name)), **usual) for name in op_files()]
+    return selections or [replace(_whole_op(native_op(*item)), **usual) for item in op_files().items()]
 
 
 def _methods_and_modes(document: Document, keys: list[str], table: SuiteFile | _SuiteEntry) -> dict[str, Any]:

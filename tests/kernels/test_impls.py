@@ -1,5 +1,6 @@
 """The impls that kbench ships."""
 
+import re
 import subprocess
 import sys
 
@@ -13,12 +14,18 @@ from kbench.problems.impls import impl_files, load_impl
 from kbench.records.labels import case_text
 
 OPS = ["conv2d", "grayscale", "histogram", "matmul", "prefixsum", "sort", "vectoradd", "vectorsum"]
+OPS += ["cross_entropy", "decode_attention", "fp8_gemm", "rmsnorm", "topk"]
+DIFFERENTIABLE = ("cross_entropy", "rmsnorm")
 CUDA_IMPLS = {
     "conv2d": "fft_fused",
+    "decode_attention": "split_kv",
+    "fp8_gemm": "warp_specialized",
     "grayscale": "four_pixels",
     "histogram": "lane_counters",
     "prefixsum": "look_back",
+    "rmsnorm": "persistent_rows",
     "sort": "onesweep",
+    "topk": "group_maxima",
     "vectorsum": "collector",
 }
 INTERPRETED = {
@@ -26,12 +33,14 @@ INTERPRETED = {
     "matmul": (["tiled"], ["m=1,n=1,k=1", "m=129,n=131,k=35"]),
     "vectoradd": (["streaming"], ["size=1", "size=67"]),
     "vectorsum": (["one_pass", "two_pass"], ["size=1", "size=4095", "size=16387"]),
+    "cross_entropy": (["split_rows"], ["rows=18,classes=7,ignored=50", "rows=2,classes=8205"]),
 }
 
 COMPILE_TRITON = """
 import triton
 from triton.backends.compiler import GPUTarget
 from impls.conv2d import triton_direct
+from impls.fp8_gemm import split_k
 from impls.matmul import tiled
 from impls.vectoradd import streaming
 from impls.vectorsum import one_pass, two_pass
@@ -52,6 +61,9 @@ build(two_pass.sum_partials, SLOTS=1024)
 for config in triton_direct.CONFIGS:
     assert "tf32" not in build(triton_direct.convolve, config.num_warps, **config.kwargs)
 
+operands = {"a": "*fp8e4nv", "b": "*fp8e4nv", "a_scale": "*fp32", "b_scale": "*fp32", "out": "*bf16"}
+assert "wgmma" in build(split_k.multiply, 4, 4, operands, ROWS=64, COLUMNS=32, STAGES=4)
+
 halves = dict.fromkeys(["a", "b", "out"], "*fp16")
 build(streaming.add, pointers=halves, BLOCK=streaming.BLOCK)
 build(tiled.multiply, pointers=halves, ROWS=64, COLUMNS=32, DEPTH=32, GROUP=8)
@@ -59,6 +71,10 @@ m, n, k, warps, stages = tiled.HOPPER_TILES[0]
 blocks = {name: f"tensordesc<fp16{block}>" for name, block in dict(a=[m, k], b=[k, n], out=[m, n]).items()}
 assert "wgmma" in build(tiled.multiply_persistently, warps, stages, blocks, ROWS=m, COLUMNS=n, DEPTH=k, GROUP=8)
 """
+
+
+def mode_of(op):
+    return ["--mode=fwd_bwd"] * (op in DIFFERENTIABLE)
 
 
 def statuses(run):
@@ -77,7 +93,8 @@ def test_without_a_gpu_each_impl_passes_or_is_skipped(tmp_path):
 @pytest.mark.real
 def test_triton_kernels_are_right_in_the_interpreter(tmp_path):
     tables = [f"[ops.{op}]\nimpls = {impls}\ncases = {cases}\n" for op, (impls, cases) in INTERPRETED.items()]
-    suite = write(tmp_path / "triton.toml", "".join(tables))
+    # The last table's.
+    suite = write(tmp_path / "triton.toml", "".join(tables) + 'mode = "fwd_bwd"')
     run = run_json(tmp_path, "test", suite, "--device", "cpu", "--strict", env={"TRITON_INTERPRET": "1"}, code=0)
     assert statuses(run) == {(impl, "pass", None) for impls, _ in INTERPRETED.values() for impl in impls}
 
@@ -104,10 +121,11 @@ def test_the_cached_spectrum_is_reused_and_never_stale(monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("op", OPS)
 def test_on_a_gpu_each_impl_passes_every_case(tmp_path, op):
-    run = run_json(tmp_path, "test", op, "--fuzz", "12", "--strict", code=0)
-    without_nvcc = {("cub", "skipped", "needs nvcc; see `kbench doctor`")}
+    run = run_json(tmp_path, "test", op, "--fuzz", "12", "--strict", *mode_of(op), code=0)
     assert {impl for impl, *_ in statuses(run)} == set(impl_files(op))
-    assert statuses(run) - without_nvcc <= {(impl, "pass", None) for impl in impl_files(op)}
+    # Only for what the machine lacks.
+    ran = {each for each in statuses(run) if not re.match("needs (nvcc|sm_)", each[2] or "")}
+    assert ran <= {(impl, "pass", None) for impl in impl_files(op)}
 
 
 @pytest.mark.gpu
@@ -115,7 +133,9 @@ def test_on_a_gpu_each_impl_passes_every_case(tmp_path, op):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck"])
 @pytest.mark.parametrize(("op", "impl"), CUDA_IMPLS.items())
 def test_the_cuda_kernels_pass_the_sanitizer(tmp_path, op, impl, tool):
+    if op == "fp8_gemm" and torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("needs Hopper")
     # The larger cases take minutes here, where the reference runs on the CPU. racecheck is slow on any of them.
     cases = [*map(case_text, load_op(op).test), *([] if tool == "racecheck" else ["0"])]
-    flags = [f"--impl={impl}", *(f"--case={case}" for case in cases), "--seeds=1"]
+    flags = [f"--impl={impl}", *(f"--case={case}" for case in cases), "--seeds=1", *mode_of(op)]
     assert statuses(run_json(tmp_path, "test", op, *flags, "--sanitize", tool)) == {(impl, "pass", None)}

@@ -9,12 +9,13 @@ from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES, Param, make_case
 from kbench.problems.files import named_files
 from kbench.problems.impls import impl_files
+from kbench.problems.later_ops import is_taken_by_project
 from kbench.problems.native.params import GROUPS, declared_params, implied_params
 from kbench.problems.native.signatures import read_signatures
 from kbench.problems.op import Format, Op
 from kbench.problems.stress_kinds import STRESS_KINDS
 from kbench.records.schema import Case
-from kbench.system.paths import shown
+from kbench.system.paths import is_builtin, shown
 from kbench.system.toml import TOML_SCHEMA, Document, read_document
 
 
@@ -34,7 +35,8 @@ class _CasesFile(Struct):
 
 
 def op_files() -> dict[str, Path]:
-    return named_files("suites/*/op.py", by_folder=True)
+    files = named_files("suites/*/op.py", by_folder=True)
+    return {name: path for name, path in files.items() if not (is_builtin(path) and is_taken_by_project(name))}
 
 
 def native_op(name: str, path: Path) -> Op:

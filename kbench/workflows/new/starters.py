@@ -12,6 +12,7 @@ from string import Template
 from kbench.errors import UserError
 from kbench.problems.formats import load_op
 from kbench.problems.impls import impl_files
+from kbench.problems.later_ops import is_later_op
 from kbench.problems.op import Op
 from kbench.selection.suites import suite_files
 from kbench.system.paths import BUILTIN_ROOT
@@ -53,7 +54,7 @@ def _new_op(name: str, lang: Language) -> Files:
     if lang != Language.torch:
         files |= _starter(in_root("impls", name, "starter.py"), "add", lang)
     _check_free(files)
-    if (BUILTIN_ROOT / "suites" / name / "op.py").exists():
+    if (BUILTIN_ROOT / "suites" / name / "op.py").exists() and not is_later_op(name):
         raise UserError(
             f"{name} would hide the built-in op. Choose another name, or add an impl: kbench new {name}/mine"
         )
