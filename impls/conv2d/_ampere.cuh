@@ -59,7 +59,3 @@ __device__ __forceinline__ unsigned select_bits(unsigned mask, unsigned a, unsig
   asm("lop3.b32 %0, %1, %2, %3, 0xca;" : "=r"(bits) : "r"(mask), "r"(a), "r"(b));
   return bits;
 }
-
-__device__ __forceinline__ void prefetch_to_l2(const float* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}

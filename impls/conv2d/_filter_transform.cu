@@ -36,8 +36,7 @@ __device__ __forceinline__ void half_spectrum(const float2 (&line)[SPAN], bool o
 
 // A filter that is wider than `span` is cut into pieces, and each piece is one more channel.
 extern "C" __global__ void __launch_bounds__(kThreads, kResident)
-    transform(const float* __restrict__ w, unsigned* __restrict__ spectra, int taps, int channels, int span,
-              int ahead) {
+    transform(const float* __restrict__ w, unsigned* __restrict__ spectra, int taps, int channels, int span) {
   const int group = blockIdx.x / channels, filter = blockIdx.x % channels;
   float2 line[SPAN], z[kHalf];
 #pragma unroll 1
@@ -70,12 +69,6 @@ extern "C" __global__ void __launch_bounds__(kThreads, kResident)
     }
   }
   __syncthreads();
-  // With so few blocks to an SM, the wait for the weights shows. These are for the block that will follow this one.
-  if (const unsigned next = blockIdx.x + ahead; ahead && next < gridDim.x && span == taps) {
-    const int first = next / channels * kGroup, values = (min(first + kGroup, channels) - first) * taps * taps;
-    const float* source = w + (static_cast<long long>(next % channels) * channels + first) * taps * taps;
-    for (int i = 16 * threadIdx.x; i < values; i += 16 * kThreads) prefetch_to_l2(source + i);
-  }
 
   const FilterSpectra layout{TILE * kHalf / 2 + 1, channels};
   const int u = threadIdx.x / kGroup, image = threadIdx.x % kGroup;

@@ -1,20 +1,21 @@
 // For each frequency, products[tile][filter] = sum over channels of tile * conj(filter).
 //
-// A block of four warps takes 8 * STEPS tiles, and SETS sets of 32 filters. With a TAIL, up to 8 filters are left after
-// the last whole set. Each warp then takes all of those on a quarter of the tiles, for half the cost of a set.
-// The layouts are those of _filter_spectra.cuh and _tile_transforms.cu.
+// A block of four warps takes 8 * STEPS tiles, and SETS sets of 32 filters. TAIL filters are left after the last whole
+// set, too few to be worth the tensor cores. The layouts are those of _filter_spectra.cuh and _tile_transforms.cu.
 #include "_filter_spectra.cuh"
 #include "_split_mma.cuh"
 
 constexpr int kThreads = 128;
 constexpr int kSet = 32;
-constexpr int kTiles = 8 * STEPS, kTailSteps = (STEPS + 3) / 4;
+constexpr int kTiles = 8 * STEPS;
+// The warps share out the steps' tiles to split them.
+constexpr int kOwnSteps = (STEPS + 3) / 4;
 // A row of a group is four 16-byte units of two channels each, and four lanes of an MMA share a row. A packed row has
 // both frequencies of a pair.
 constexpr int kUnits = 4, kFilterUnits = PACKED ? 6 : 4;
 
 struct Group {
-  float4 tiles[kTiles * kUnits], filters[(SETS * kSet + TAIL * kGroup) * kFilterUnits];
+  float4 tiles[kTiles * kUnits], filters[(SETS * kSet + TAIL) * kFilterUnits];
 };
 
 struct Buffers {
@@ -67,86 +68,92 @@ __device__ __forceinline__ void await_stage(Buffers& buffers, unsigned turn) {
 // A block's part of the problem, and which warp this is.
 struct Share {
   int groups, sets, member, warp;
-  bool has_tail;
 };
 
 struct Totals {
-  float sets[SETS][STEPS][4], tail[kTailSteps][4];
+  float sets[SETS][STEPS][4];
+  // Of a lane's own two channels of each group.
+  float2 tail[kOwnSteps][TAIL ? TAIL : 1];
 };
 
-__device__ __forceinline__ float2 channel_of(float4 unit, int odd) {
-  return odd ? float2{unit.z, unit.w} : float2{unit.x, unit.y};
-}
-
-template <int Depth>
-__device__ __forceinline__ void split_tiles(const Group (&groups)[DEPTH], TileParts& parts, int warp) {
-#pragma unroll
-  for (int first = 0; first < Depth * STEPS; first += 4) {
-    if (first + warp >= Depth * STEPS) break;
-    const int group = (first + warp) / STEPS, step = (first + warp) % STEPS;
-    const float4 unit = groups[group].tiles[32 * step + threadIdx.x % 32];
-    split_tile(channel_of(unit, 0), parts, 2 * group, step);
-    split_tile(channel_of(unit, 1), parts, 2 * group + 1, step);
-  }
-#if WGMMA
-  publish_to_wgmma();
-#endif
-  __syncthreads();
-}
-
-// Two channels of one filter in each group, as they are stored.
-template <int Depth>
+// A lane's two channels of one filter, as they are stored.
 struct Stored {
-  float4 units[Depth];
+  float4 unit;
 
-  __device__ __forceinline__ void load(const Group (&groups)[DEPTH], int filter, int member) {
-#pragma unroll
-    for (int i = 0; i < Depth; ++i) {
-      const float4* row = groups[i].filters + filter * kFilterUnits;
-      if (PACKED) {
-        const float2* words = reinterpret_cast<const float2*>(row) + threadIdx.x % kUnits;
-        const float2 own = words[member * kUnits], rest = words[2 * kUnits];
-        units[i] = float4{own.x, rest.x, own.y, rest.y};
-      } else {
-        units[i] = row[threadIdx.x % kUnits];
-      }
+  __device__ __forceinline__ void load(const Group& group, int filter, int member) {
+    const float4* row = group.filters + filter * kFilterUnits;
+    if (PACKED) {
+      const float2* words = reinterpret_cast<const float2*>(row) + threadIdx.x % kUnits;
+      const float2 own = words[member * kUnits], rest = words[2 * kUnits];
+      unit = float4{own.x, rest.x, own.y, rest.y};
+    } else {
+      unit = row[threadIdx.x % kUnits];
     }
   }
 
-  __device__ __forceinline__ void split(FilterParts& parts, int member) const {
-#pragma unroll
-    for (int i = 0; i < 2 * Depth; ++i) {
-      const float2 words = channel_of(units[i / 2], i % 2);
-      split_filter(PACKED ? unpack(__float_as_uint(words.x), __float_as_uint(words.y), member) : words, parts, i);
-    }
+  __device__ __forceinline__ float2 channel(int odd, int member) const {
+    const float2 words = odd ? float2{unit.z, unit.w} : float2{unit.x, unit.y};
+    return PACKED ? unpack(__float_as_uint(words.x), __float_as_uint(words.y), member) : words;
   }
 };
+
+// Splits them for the tensor cores, and while they are in registers multiplies them by the tail.
+__device__ __forceinline__ void take_tiles(const Group& group, int index, Share share, TileParts& parts,
+                                           Totals& totals) {
+  float2 tail[TAIL ? TAIL : 1][2];
+#pragma unroll
+  for (int filter = 0; filter < TAIL; ++filter) {
+    Stored stored;
+    stored.load(group, share.sets * kSet + filter, share.member);
+    tail[filter][0] = stored.channel(0, share.member), tail[filter][1] = stored.channel(1, share.member);
+  }
+#pragma unroll
+  for (int own = 0; own < kOwnSteps; ++own) {
+    const int step = 4 * own + share.warp;
+    if (step >= STEPS) break;
+    const float4 unit = group.tiles[32 * step + threadIdx.x % 32];
+    const float2 channels[] = {{unit.x, unit.y}, {unit.z, unit.w}};
+    split_tile(channels[0], parts, 2 * index, step), split_tile(channels[1], parts, 2 * index + 1, step);
+#pragma unroll
+    for (int i = 0; i < 2 * TAIL; ++i) {
+      const float2 x = channels[i % 2], w = tail[i / 2][i % 2];
+      float2& sum = totals.tail[own][i / 2];
+      sum = {fmaf(x.x, w.x, fmaf(x.y, w.y, sum.x)), fmaf(x.y, w.x, fmaf(-x.x, w.y, sum.y))};
+    }
+  }
+}
 
 template <int Depth>
 __device__ __forceinline__ void add_stage(Buffers& buffers, Piece& piece, unsigned turn, Share share, Totals& totals) {
   await_stage(buffers, turn);
   const Group(&stage)[DEPTH] = buffers.stages[turn % STAGES];
-  Stored<Depth> sets[SETS], tail;
-#pragma unroll
-  for (int set = 0; set < SETS; ++set) sets[set].load(stage, set * kSet + threadIdx.x / kUnits, share.member);
-  if (TAIL) tail.load(stage, share.sets * kSet + threadIdx.x % 32 / kUnits, share.member);
   TileParts& tiles = buffers.tile_parts[turn % 2];
-  split_tiles<Depth>(stage, tiles, share.warp);
+  Stored stored[SETS][Depth];
+#pragma unroll
+  for (int i = 0; i < SETS * Depth; ++i) {
+    stored[i / Depth][i % Depth].load(stage[i % Depth], i / Depth * kSet + threadIdx.x / kUnits, share.member);
+  }
+#pragma unroll
+  for (int i = 0; i < Depth; ++i) take_tiles(stage[i], i, share, tiles, totals);
+#if WGMMA
+  publish_to_wgmma();
+#endif
+  __syncthreads();
   piece.fetch(buffers, turn % STAGES, share.groups - static_cast<int>(turn + STAGES) * DEPTH);
 
-  FilterParts filters;
 #pragma unroll
   for (int set = 0; set < SETS; ++set) {
     if (set >= share.sets) break;
-    sets[set].split(filters, share.member);
-    add_all_steps<Depth>(totals.sets[set], filters, tiles);
-  }
-  if (!share.has_tail) return;
-  tail.split(filters, share.member);
+    FilterParts filters;
 #pragma unroll
-  for (int i = 0; i < kTailSteps; ++i) {
-    add_step<Depth>(totals.tail[i], filters, tiles, min(4 * i + share.warp, STEPS - 1));
+    for (int i = 0; i < 2 * Depth; ++i) split_filter(stored[set][i / 2].channel(i % 2, share.member), filters, i);
+    add_products<Depth>(totals.sets[set], filters, tiles);
   }
+}
+
+__device__ __forceinline__ float sum_of_row(float own) {
+  own += __shfl_xor_sync(~0u, own, 1);
+  return own + __shfl_xor_sync(~0u, own, 2);
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, RESIDENT)
@@ -162,7 +169,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, RESIDENT)
   const long long frequency = pair == layout.pairs - 1 ? 2 * pair + member : pair + member * (layout.pairs - 1);
   const bool is_last = first_set + SETS >= all_sets;
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-  const Share share{groups, min(all_sets - first_set, SETS), member, warp, TAIL && is_last};
+  const Share share{groups, min(all_sets - first_set, SETS), member, warp};
 
   // Two warps copy the tiles and two the filters. Rows past these hold anything, and reach no result that is stored.
   const int own_tiles = min(tiles - first_tile, kTiles);
@@ -189,22 +196,31 @@ extern "C" __global__ void __launch_bounds__(kThreads, RESIDENT)
   if (groups % DEPTH) add_stage<1>(buffers, piece, groups / DEPTH, share, totals);
 
   // The last group is written in full, since the inverse transform reads all of it.
-  const auto store = [&](long long group, int step, const float (&sums)[4]) {
-    const int tile = first_tile + 8 * step + lane % 4 * 2;
-    const long long four = (group * (frequencies / 4 + 1) + frequency / 4) * tiles + tile;
-    float2* target = products + (four * 4 + frequency % 4) * kGroup + lane / 4;
-    if (tile < tiles) target[0] = {sums[0], sums[2]};
-    if (tile + 1 < tiles) target[4 * kGroup] = {sums[1], sums[3]};
+  const auto row_of = [&](long long group, int tile) {
+    return products + (((group * (frequencies / 4 + 1) + frequency / 4) * tiles + tile) * 4 + frequency % 4) * kGroup;
   };
 #pragma unroll
   for (int set = 0; set < SETS; ++set) {
     const int group = 4 * (first_set + set) + warp;
     if (set >= share.sets || group * kGroup >= filters) break;
 #pragma unroll
-    for (int step = 0; step < STEPS; ++step) store(group, step, totals.sets[set][step]);
+    for (int i = 0; i < 2 * STEPS; ++i) {
+      const int tile = first_tile + i / 2 * 8 + lane % 4 * 2 + i % 2;
+      const float(&sums)[4] = totals.sets[set][i / 2];
+      if (tile < tiles) row_of(group, tile)[lane / 4] = {sums[i % 2], sums[2 + i % 2]};
+    }
   }
+  if (!TAIL || !is_last) return;
 #pragma unroll
-  for (int i = 0; i < kTailSteps; ++i) {
-    if (share.has_tail && 4 * i + warp < STEPS) store(4 * all_sets, 4 * i + warp, totals.tail[i]);
+  for (int own = 0; own < kOwnSteps; ++own) {
+    float2 two[2] = {};
+#pragma unroll
+    for (int filter = 0; filter < TAIL; ++filter) {
+      const float2 sum{sum_of_row(totals.tail[own][filter].x), sum_of_row(totals.tail[own][filter].y)};
+      if (lane % kUnits == filter / 2) two[filter % 2] = sum;
+    }
+    const int tile = 8 * (4 * own + warp) + lane / kUnits;
+    float4* row = reinterpret_cast<float4*>(row_of(4 * all_sets, first_tile + tile));
+    if (tile < own_tiles) row[lane % kUnits] = {two[0].x, two[0].y, two[1].x, two[1].y};
   }
 }

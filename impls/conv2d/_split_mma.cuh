@@ -65,26 +65,9 @@ struct Term {
         in_bf16(PACKED && i < 2 * Depth) {}
 };
 
-// By one warp.
-template <int Depth>
-__device__ __forceinline__ void add_step(float (&totals)[4], const FilterParts& filters, const TileParts& tiles,
-                                         int step) {
-  float sums[4] = {};
-#pragma unroll
-  for (int i = 0; i < Term<Depth>::kCount; ++i) {
-    const Term<Depth> term(i);
-    const auto& a = filters[term.filter][term.channels];
-    const auto& halves = tiles[term.tile][term.channels][step];
-    const unsigned b[] = {halves[0][threadIdx.x % 32], halves[1][threadIdx.x % 32]};
-    term.in_bf16 ? mma_bf16(sums, a, b) : mma_tf32(sums, a, b);
-  }
-#pragma unroll
-  for (int j = 0; j < 4; ++j) totals[j] += sums[j];
-}
-
 // By all four warps at once.
 template <int Depth>
-__device__ __forceinline__ void add_all_steps(float (&totals)[STEPS][4], FilterParts& filters, const TileParts& tiles) {
+__device__ __forceinline__ void add_products(float (&totals)[STEPS][4], FilterParts& filters, const TileParts& tiles) {
 #if WGMMA
   float sums[kMostSteps][4];
 #pragma unroll
@@ -107,6 +90,18 @@ __device__ __forceinline__ void add_all_steps(float (&totals)[STEPS][4], FilterP
   }
 #else
 #pragma unroll
-  for (int step = 0; step < STEPS; ++step) add_step<Depth>(totals[step], filters, tiles, step);
+  for (int step = 0; step < STEPS; ++step) {
+    float sums[4] = {};
+#pragma unroll
+    for (int i = 0; i < Term<Depth>::kCount; ++i) {
+      const Term<Depth> term(i);
+      const auto& a = filters[term.filter][term.channels];
+      const auto& halves = tiles[term.tile][term.channels][step];
+      const unsigned b[] = {halves[0][threadIdx.x % 32], halves[1][threadIdx.x % 32]};
+      term.in_bf16 ? mma_bf16(sums, a, b) : mma_tf32(sums, a, b);
+    }
+#pragma unroll
+    for (int j = 0; j < 4; ++j) totals[step][j] += sums[j];
+  }
 #endif
 }

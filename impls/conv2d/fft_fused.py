@@ -22,6 +22,8 @@ TILES = (8, 16, 24, 32, 40, 48, 56, 64)
 GROUP = 8
 SET = 32
 BLOCK_TILES = 64
+# This many filters past the last whole set cost less without the tensor cores than another set would.
+MOST_TAIL = 4
 # The tiles go through in rounds whose spectra take about this much memory.
 ROUND_BYTES = 512 << 20
 # Filters' spectra well past the size of L2 go to memory and back. They are stored in 20 bits, for 3 times the error.
@@ -83,8 +85,7 @@ def _transform_filters(w: Tensor, plan: Plan, packed: bool) -> Tensor:
     (channels, _, taps, _), (span, threads, shared_bytes) = w.shape, _filter_block(plan)
     spectra = w.new_empty(plan.groups, plan.tile**2 // 4 + 1, channels, GROUP * (3 if packed else 4), dtype=torch.int32)
     kernel = load_kernel(FILTERS, "transform", {"TILE": plan.tile, "SPAN": span, "PACKED": int(packed)})
-    sizes = (taps, channels, plan.span, kernel.resident_blocks(threads, shared_bytes))
-    kernel.launch(plan.groups * channels, threads, w, spectra, *sizes, shared_bytes=shared_bytes)
+    kernel.launch(plan.groups * channels, threads, w, spectra, taps, channels, plan.span, shared_bytes=shared_bytes)
     return spectra
 
 
@@ -92,14 +93,14 @@ def _multiply(of_filters: Tensor, of_tiles: Tensor, products: Tensor, tiles: int
     (groups, pairs, filters, _), hopper = of_filters.shape, torch.cuda.get_device_properties().major == 9
     # The tiles are shared out evenly, in the MMA's steps of 8.
     tile_blocks = _cdiv(tiles, BLOCK_TILES)
-    steps, tail = _cdiv(tiles, 8 * tile_blocks), int(filters > SET and 0 < filters % SET <= GROUP)
+    steps, tail = _cdiv(tiles, 8 * tile_blocks), filters % SET if filters > SET and filters % SET <= MOST_TAIL else 0
     # With packed filters the kernel waits for its own instructions, which larger blocks need fewer of. Otherwise more
     # blocks hide more of the wait for memory.
-    sets, depth, stages, resident = (4, 2, 2, 2) if packed and hopper else (2, 1, 4, 3)
+    sets, depth, stages, resident = (4, 2, 2, 2) if packed and hopper else (2, 1, 4, 3) if tail else (2, 1, 3, 4)
     defines = {"STEPS": steps, "SETS": sets, "TAIL": tail, "DEPTH": depth, "STAGES": stages, "RESIDENT": resident}
     kernel = load_kernel(PRODUCT, "multiply", defines | {"PACKED": int(packed), "WGMMA": int(hopper)})
-    blocks = 2 * pairs * _cdiv(_cdiv(filters, SET) - tail, sets) * tile_blocks
-    group_bytes = 512 * steps + (96 if packed else 64) * (sets * SET + tail * GROUP)
+    blocks = 2 * pairs * _cdiv(filters - tail, sets * SET) * tile_blocks
+    group_bytes = 512 * steps + (96 if packed else 64) * (sets * SET + tail)
     shared_bytes = 2048 * steps * depth + stages * (depth * group_bytes + 8)
     sizes = (2 * pairs, groups, filters, tiles)
     kernel.launch(blocks, 128, of_filters, of_tiles, products, *sizes, shared_bytes=shared_bytes)

@@ -29,7 +29,7 @@ class Gpu(NamedTuple):
 class Kernel(NamedTuple):
     entry: object
 
-    def resident_blocks(self, threads, shared_bytes=0):
+    def resident_blocks(self, threads):
         return Gpu().multi_processor_count
 
     def launch(self, grid, block, *args, shared_bytes=0):

@@ -53,4 +53,3 @@ static void await_copies() {
 static float max_or_nan(float a, float b) { return a != a ? a : b != b ? b : max(a, b); }
 static float4 load_again(const float4* source) { return *source; }
 static unsigned select_bits(unsigned mask, unsigned a, unsigned b) { return a & mask | b & ~mask; }
-static void prefetch_to_l2(const float*) {}

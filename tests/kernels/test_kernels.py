@@ -124,9 +124,9 @@ def test_conv2d_with_every_count_of_steps(only_tile, monkeypatch, wgmma):
         real, older = torch.cuda.get_device_properties, emulator.Gpu()
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda *gpu: real(*gpu) if gpu else older)
     for steps in range(1, 9):
-        check_conv("cuda", 8, 2, 70, 8 * steps - 1)
+        check_conv("cuda", 8, 2, 64 + steps, 8 * steps - 1)
     monkeypatch.setattr(fft_fused, "PACKED_FROM", 0)
-    for steps, channels in enumerate([9, 32, 70, 96, 130, 150, 161, 136], 1):
+    for steps, channels in enumerate([9, 32, 70, 96, 130, 150, 161, 132], 1):
         check_conv("cuda", 8, 2, channels, 8 * steps - 1, error=PACKED_ERROR)
 
 
