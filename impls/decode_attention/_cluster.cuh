@@ -7,11 +7,10 @@ using Inbox = unsigned long long;
 __device__ __forceinline__ unsigned address_of(const void* shared) { return __cvta_generic_to_shared(shared); }
 
 // All threads call this, and then await_cluster() before they send.
-__device__ __forceinline__ void open_inbox(Inbox& inbox, unsigned bytes) {
+__device__ __forceinline__ void open_inbox(Inbox& inbox) {
   if (threadIdx.x == 0) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\n"
-                 "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(address_of(&inbox)), "r"(bytes)
+                 "fence.mbarrier_init.release.cluster;" ::"r"(address_of(&inbox))
                  : "memory");
   }
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
@@ -27,7 +26,11 @@ __device__ __forceinline__ void send_to_first(float4* place, float4 unit, Inbox&
                : "memory");
 }
 
-__device__ __forceinline__ void await_inbox(Inbox& inbox) {
+__device__ __forceinline__ void await_inbox(Inbox& inbox, unsigned bytes) {
+  if (threadIdx.x == 0) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address_of(&inbox)), "r"(bytes)
+                 : "memory");
+  }
   asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0; @!done bra again; }"
                ::"r"(address_of(&inbox))
                : "memory");

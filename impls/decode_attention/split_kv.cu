@@ -166,10 +166,10 @@ __device__ __forceinline__ void add_values(Running& running, const Weights& weig
 #define IN_CLUSTERS __cluster_dims__(CLUSTER, 1, 1)
 
 __device__ __forceinline__ Inbox& inbox() { return *reinterpret_cast<Inbox*>(shared + kShares * HEADS * kPitch); }
-__device__ __forceinline__ void prepare_shares() { open_inbox(inbox(), sizeof(float4) * kShares * HEADS * kPitch); }
+__device__ __forceinline__ void prepare_shares() { open_inbox(inbox()); }
 __device__ __forceinline__ void share(float4* place, float4 unit) { send_to_first(place, unit, inbox()); }
 __device__ __forceinline__ void await_shares() {
-  if (blockIdx.x % CLUSTER == 0) await_inbox(inbox());
+  if (blockIdx.x % CLUSTER == 0) await_inbox(inbox(), sizeof(float4) * kShares * HEADS * kPitch);
 }
 #else
 #define IN_CLUSTERS

@@ -67,11 +67,10 @@ extern "C" __global__ void __launch_bounds__(32 * kConsumers + 32) IN_CLUSTERS
   const int row = tile % down * ROWS, column = tile / down * COLUMNS;
   const int first = rank * blocks / SPLITS, end = (rank + 1) * blocks / SPLITS;
   if (threadIdx.x == 32 * kConsumers) prefetch_map(b), prefetch_map(a);
-  if (threadIdx.x == 0) {
-    init_barrier(buffers.complete, 1);
-    arrive_expecting(buffers.complete, (kPieces - rank + SPLITS - 1) / SPLITS * sizeof buffers.received[0]);
-  }
+  if (threadIdx.x == 0) init_barrier(buffers.complete, 1);
   buffers.stages.init(kWarps);
+  const int own_pieces = (kPieces - rank + SPLITS - 1) / SPLITS;
+  if (threadIdx.x == 0) arrive_expecting(buffers.complete, own_pieces * sizeof buffers.received[0]);
   if (SPLITS > 1) announce_start();
 
   if (warp == kConsumers) {
