@@ -1,3 +1,5 @@
+import math
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,9 @@ def generate(rows: int, classes: int, ignored: int, *, rng: torch.Generator) -> 
     target = torch.randint(classes, [rows], generator=rng, device=rng.device)
     # Where a kernel's last block ends, and where it starts.
     target[0], target[-1] = 0, classes - 1
+    # A trained model gives its target anything from no weight to nearly all of it.
+    leads = torch.empty(rows, 1, device=rng.device).uniform_(0, math.log(classes) + 3, generator=rng)
+    logits.scatter_(1, target[:, None], leads.bfloat16())
     target[torch.randperm(rows, generator=rng, device=rng.device)[: rows * ignored // 100]] = IGNORED
     return logits, target
 
