@@ -203,11 +203,13 @@ extern "C" __global__ void __launch_bounds__(kThreads, RESIDENT)
   for (int set = 0; set < SETS; ++set) {
     const int group = 4 * (first_set + set) + warp;
     if (set >= share.sets || group * kGroup >= filters) break;
+    // Constant offsets from one address, or working those out would take an eighth of the kernel's time.
+    float2* target = row_of(group, first_tile + lane % 4 * 2) + lane / 4;
 #pragma unroll
     for (int i = 0; i < 2 * STEPS; ++i) {
-      const int tile = first_tile + i / 2 * 8 + lane % 4 * 2 + i % 2;
+      const int further = i / 2 * 8 + i % 2;
       const float(&sums)[4] = totals.sets[set][i / 2];
-      if (tile < tiles) row_of(group, tile)[lane / 4] = {sums[i % 2], sums[2 + i % 2]};
+      if (further < own_tiles - lane % 4 * 2) target[further * 4 * kGroup] = {sums[i % 2], sums[2 + i % 2]};
     }
   }
   if (!TAIL || !is_last) return;
