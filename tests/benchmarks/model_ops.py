@@ -1,12 +1,13 @@
 """The kernels for a language model's ops against torch, torch.compile, cuDNN and the installed peers. Needs a GPU.
 
-python tests/benchmarks/model_ops.py [FLAGS OF KBENCH]
+python tests/benchmarks/model_ops.py [OP ...]
 python tests/benchmarks/model_ops.py --judge FILE
 
-It times everything in one run, which it leaves in build/model_ops/results/. The peers are liger-kernel,
+It times the ops in one run, which it leaves in build/model_ops/results/. The peers are liger-kernel,
 flashinfer-python and DeepGEMM, and none of them is needed.
 """
 
+import argparse
 import importlib.util
 import json
 import shutil
@@ -111,7 +112,7 @@ def contiguous(case):
     return {"batch": batch, "length": mean, **{name: case[name] for name in ("kv_heads", "group", "dim")}}
 
 
-def write_project(folder):
+def write_project(folder, ops):
     impls = {op: [*impl_files(op), *["compile"] * (op in COMPILED)] for op in MODES}
     for (op, name, module), source in PEERS.items():
         if importlib.util.find_spec(module):
@@ -120,10 +121,10 @@ def write_project(folder):
     write(folder / "suites/contiguous_attention/op.py", CONTIGUOUS_OP)
     write(folder / "impls/contiguous_attention/cudnn.py", CUDNN)
     cases = [case_text(contiguous(case)) for case in load_op("decode_attention").benchmark]
-    tables = [f"[ops.contiguous_attention]\ncases = {cases}\n"]
-    for op, modes in MODES.items():
+    tables = [f"[ops.contiguous_attention]\ncases = {cases}\n"] * ("decode_attention" in ops)
+    for op in ops:
         indices = list(range(len(load_op(op).benchmark)))
-        tables.append(f"[ops.{op}]\nimpls = {impls[op]}\nmode = {modes}\ncases = {indices}\n")
+        tables.append(f"[ops.{op}]\nimpls = {impls[op]}\nmode = {MODES[op]}\ncases = {indices}\n")
     return write(folder / "model_ops.toml", "".join(tables)).name
 
 
@@ -148,12 +149,16 @@ def judge(run):
 
 
 def main():
-    if sys.argv[1:2] == ["--judge"]:
-        return judge(json.loads(Path(sys.argv[2]).read_text()))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ops", nargs="*", metavar="OP", default=list(MODES))
+    parser.add_argument("--judge", type=Path, metavar="FILE")
+    args = parser.parse_args()
+    if args.judge:
+        return judge(json.loads(args.judge.read_text()))
     # Inside the checkout, so that the run records its commit.
     folder = ROOT / "build/model_ops"
     shutil.rmtree(folder, ignore_errors=True)
-    judge(run_json(folder, "run", write_project(folder), "--tag", "h100-model-ops", *sys.argv[1:]))
+    judge(run_json(folder, "run", write_project(folder, args.ops), "--tag", "h100-model-ops"))
 
 
 if __name__ == "__main__":
