@@ -26,7 +26,7 @@ BLOCK_TILES = 64
 MOST_TAIL = 4
 # The tiles go through in rounds whose spectra take about this much memory.
 ROUND_BYTES = 512 << 20
-# Filters' spectra well past the size of L2 go to memory and back. They are stored in 20 bits, for 3 times the error.
+# Filters' spectra well past the size of L2 go to memory and back. They are stored in 20 bits, for 4 times the error.
 PACKED_FROM = 128 << 20
 # The least that any GPU since sm_80 gives a block.
 SHARED_BYTES = 99 << 10

@@ -129,7 +129,7 @@ def write_project(folder, ops):
 
 
 def judge(run):
-    """Each case's times, with the fastest built-in impl's speed-up over each of the others and over its roofline."""
+    """Each case's times, with the speed-up of the fastest built-in kernel over the others and the roofline."""
     cases = defaultdict(dict)
     for each in run["results"]:
         cases[each["op"], each.get("mode", "fwd"), case_text(each["case"])][each["impl"]] = each
@@ -139,7 +139,7 @@ def judge(run):
         if op == "decode_attention":
             rows = rows | cases.get(("contiguous_attention", "fwd", case_text(contiguous(case))), {})
         times = {impl: each["time_us"] for impl, each in rows.items() if each["time_us"]}
-        ours = min(times.keys() & impl_files(op).keys(), key=times.get)
+        ours = min(times.keys() & impl_files(op).keys() - {"torch"}, key=times.get)
         others = times | {f"[{limit['name']}]": limit["time_us"] for limit in [rows[ours].get("limit")] if limit}
         figures = [f"{impl} {time:.1f} ({time / times[ours]:.2f}x)" for impl, time in others.items() if impl != ours]
         failed = [

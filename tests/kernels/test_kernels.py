@@ -47,7 +47,7 @@ def random_bytes(size, device):
     return torch.empty(size, dtype=torch.uint8, device=device).random_()
 
 
-# As a share of the output's rms. Filters in 20 bits have about three times the usual error.
+# As a share of the output's rms. Filters in 20 bits have several times the usual error.
 PACKED_ERROR = 7e-6
 
 
