@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from kbench.errors import UserError, unknown
 from kbench.problems.gpumode.find import GPU_MODE
 from kbench.problems.kernelbench.find import KERNELBENCH
-from kbench.problems.later_ops import is_later_op
+from kbench.problems.later_ops import is_later_builtin
 from kbench.problems.native.find import NATIVE, native_op, op_files
 from kbench.problems.op import Op, OpSource
 from kbench.problems.sol.find import SOL
-from kbench.system.paths import is_builtin, is_folder, shown, typed_path
+from kbench.system.paths import is_folder, shown, typed_path
 from kbench.system.project import use_pythonpath
 
 if TYPE_CHECKING:
@@ -21,23 +21,20 @@ FORMATS = (NATIVE, GPU_MODE, KERNELBENCH, SOL)
 
 
 def load_op(target: str) -> Op:
-    files = op_files()
-    if names_an_op(target):
-        return native_op(target, files[target])
     path = typed_path(target)
-    if problem := problem_at(path):
-        return problem
+    if op := named_op(target) or problem_at(path):
+        return op
     if is_folder(path) and (inside := problems_in(path)):
         raise UserError(f"{shown(path)}: this is a folder of problems. Name one, such as {shown(inside[0])}.")
-    raise unknown("op", target, files)
+    raise unknown("op", target, op_files())
 
 
-def names_an_op(name: str, folder: Path = Path()) -> bool:
+def named_op(name: str, folder: Path = Path()) -> Op | None:
     """An op goes before foreign problems at that path from `folder`, unless it is a later built-in one."""
-    if (file := op_files().get(name)) is None:
-        return False
-    path = folder / name
-    return not (is_builtin(file) and is_later_op(name) and is_folder(path) and (problem_at(path) or problems_in(path)))
+    file, path = op_files().get(name), folder / name
+    if file is None or (is_later_builtin(file) and is_folder(path) and (problem_at(path) or problems_in(path))):
+        return None
+    return native_op(name, file)
 
 
 def problem_at(path: Path) -> Op | None:

@@ -12,16 +12,16 @@ from msgspec import Struct
 from kbench.errors import UserError, unknown
 from kbench.problems.cases import MAX_CASES
 from kbench.problems.entry_points import entry_point, impl_from
-from kbench.problems.formats import FORMATS, load_op, names_an_op, packed_sources, problem_at, problem_of, problems_in
+from kbench.problems.formats import FORMATS, load_op, named_op, packed_sources, problem_at, problem_of, problems_in
 from kbench.problems.impls import Impl, impl_at, leaderboard_named, load_candidate, load_impl, reference_impls
-from kbench.problems.later_ops import is_later_op
+from kbench.problems.later_ops import is_later_builtin
 from kbench.problems.native.find import native_op, op_files
 from kbench.problems.op import Op
 from kbench.records.schema import MODES
 from kbench.selection.choices import chosen
 from kbench.selection.picks import Selection, parse_pick
 from kbench.selection.suites import SuiteFile, suite_files, suite_path
-from kbench.system.paths import is_builtin, is_file, is_folder, shown, typed_path
+from kbench.system.paths import is_file, is_folder, shown, typed_path
 from kbench.system.project import find_project
 from kbench.system.reading import read_bytes
 from kbench.system.toml import Document, read_document
@@ -37,9 +37,8 @@ class _SuiteEntry(Struct):
 
 
 def selections_for(target: str) -> list[Selection]:
-    ops, suites = op_files(), suite_files()
-    if names_an_op(target.rstrip("/")):
-        return [_whole_op(load_op(target.rstrip("/")))]
+    if named := named_op(target.rstrip("/")):
+        return [_whole_op(named)]
     if path := suite_path(target):
         return _suite(path)
     path = typed_path(target)
@@ -51,8 +50,9 @@ def selections_for(target: str) -> list[Selection]:
         return _folder(path)
     if entry_point(target):
         raise UserError(f"{target}: name the op that this implements: kbench run OP --impl {target}")
+    ops = op_files()
     if not is_path(target):
-        raise unknown("op or suite", target, [*ops, *suites])
+        raise unknown("op or suite", target, [*ops, *suite_files()])
     impl = impl_at(path)
     op = op_of_file(path)
     if op is None:
@@ -138,7 +138,7 @@ def op_of_file(path: Path) -> str | None:
     # The #!POPCORN line is often a little off: vectorsum_py for vectorsum_v2.
     named = (is_file(path) and leaderboard_named(path)) or ""
     by_leaderboard = next((name for name in (named, re.sub(r"([_-](v2|py|dev))+$", "", named)) if name in ops), None)
-    if by_leaderboard and not (is_later_op(by_leaderboard) and is_builtin(ops[by_leaderboard])):
+    if by_leaderboard and not is_later_builtin(ops[by_leaderboard]):
         return by_leaderboard
     return shown(folders[0]) if problem_at(folders[0]) else by_leaderboard or by_folder
 
@@ -213,7 +213,7 @@ def _suite(path: Path) -> list[Selection]:
     suite = document.record([], SuiteFile)
     selections, usual = [], _methods_and_modes(document, [], suite)
     for name in suite.ops:
-        op = native_op(name, op_files()[name]) if names_an_op(name, path.parent) else problem_at(path.parent / name)
+        op = named_op(name, path.parent) or problem_at(path.parent / name)
         if op is None:
             raise document.error(["ops", name], unknown("op", name, op_files()))
         entry, whole = document.record(["ops", name], _SuiteEntry), _whole_op(op)
