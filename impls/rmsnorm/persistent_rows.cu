@@ -9,16 +9,19 @@ constexpr float kPerCol = 1.0f / COLS;
 
 extern __shared__ float4 shared[];
 
+__device__ __forceinline__ unsigned word_of(const float4& unit, int i) {
+  return __float_as_uint(i < 2 ? unit.x : i < 4 ? unit.y : i < 6 ? unit.z : unit.w);
+}
+
 // The units stay packed, since the widest rows would not fit in registers as floats.
 __device__ __forceinline__ float element(const float4& unit, int i) {
-  const unsigned word = __float_as_uint(i < 2 ? unit.x : i < 4 ? unit.y : i < 6 ? unit.z : unit.w);
+  const unsigned word = word_of(unit, i);
   return __uint_as_float(i % 2 ? word & 0xffff0000u : word << 16);
 }
 
 // The same by another instruction, or the compiler would keep the floats from the first time.
 __device__ __forceinline__ float element_again(const float4& unit, int i) {
-  const unsigned word = __float_as_uint(i < 2 ? unit.x : i < 4 ? unit.y : i < 6 ? unit.z : unit.w);
-  return __uint_as_float(__byte_perm(word, 0, i % 2 ? 0x3244 : 0x1044));
+  return __uint_as_float(__byte_perm(word_of(unit, i), 0, i % 2 ? 0x3244 : 0x1044));
 }
 
 template <typename Element>
