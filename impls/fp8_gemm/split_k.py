@@ -56,7 +56,7 @@ def custom_kernel(data: tuple[Tensor, ...]) -> Tensor:
     a, b, a_scale, b_scale, out = data
     a, b, a_scale, b_scale, out = (each.contiguous() for each in (a, b, a_scale.t(), b_scale, out))
     (m, n), blocks = out.shape, len(a_scale)
-    sms = torch.cuda.get_device_properties(a.device).multi_processor_count if a.is_cuda else 2
+    sms = torch.cuda.get_device_properties(a.device).multi_processor_count
     rows = min(max(triton.next_power_of_2(m), 16), 64)
     # Narrow tiles give every SM some weights to read. Both kinds fit in 99 KiB of shared memory.
     columns, stages = (32, 6) if triton.cdiv(m, rows) * triton.cdiv(n, 128) < sms // 2 else (128, 4)
