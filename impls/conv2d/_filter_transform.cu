@@ -1,4 +1,4 @@
-// The filters' spectra, as _tile_transforms.cu makes those of the tiles. They are most of what a large problem moves.
+// The filters' spectra, as _tile_transforms.cu makes those of the tiles. In a large problem they are the largest.
 //
 // A filter fills only SPAN of a window's rows and columns, so its transposition takes less shared memory. A thread
 // makes the even and the odd frequencies of a line apart, which takes half the registers. So an SM holds several
