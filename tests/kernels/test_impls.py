@@ -1,6 +1,5 @@
 """The impls that kbench ships."""
 
-import re
 import subprocess
 import sys
 
@@ -123,9 +122,12 @@ def test_the_cached_spectrum_is_reused_and_never_stale(monkeypatch):
 def test_on_a_gpu_each_impl_passes_every_case(tmp_path, op):
     run = run_json(tmp_path, "test", op, "--fuzz", "12", "--strict", *mode_of(op), code=0)
     assert {impl for impl, *_ in statuses(run)} == set(impl_files(op))
-    # Only for what the machine lacks.
-    ran = {each for each in statuses(run) if not re.match("needs (nvcc|sm_)", each[2] or "")}
-    assert ran <= {(impl, "pass", None) for impl in impl_files(op)}
+    major, minor = torch.cuda.get_device_capability()
+    lacking = {"cub": "needs nvcc; see `kbench doctor`"}
+    lacking |= {} if major == 9 else {"warp_specialized": f"needs sm_90; this GPU is sm_{major}{minor}"}
+    lacking |= {} if (major, minor) >= (8, 9) else {"split_k": f"needs sm_89+; this GPU is sm_{major}{minor}"}
+    skipped = {(impl, "skipped", message) for impl, message in lacking.items()}
+    assert statuses(run) - skipped <= {(impl, "pass", None) for impl in impl_files(op)}
 
 
 @pytest.mark.gpu
