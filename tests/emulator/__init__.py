@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 import torch
 
 HERE = Path(__file__).parent
@@ -40,8 +41,11 @@ class Kernel(NamedTuple):
         assert within, "a block went past its shared memory"
 
 
-def install(monkeypatch, impl):
-    monkeypatch.setattr(impl, "load_kernel", load_kernel)
+def install(monkeypatch, *impls):
+    if not shutil.which("g++"):
+        pytest.skip("the emulator needs g++")
+    for impl in impls:
+        monkeypatch.setattr(impl, "load_kernel", load_kernel)
     monkeypatch.setattr(torch.cuda, "current_stream", Gpu)
     monkeypatch.setattr(torch.cuda, "get_device_properties", Gpu)
 

@@ -1,7 +1,6 @@
 """The built-in CUDA kernels, called directly: on the GPU where there is one, and in the emulator everywhere."""
 
 import importlib
-import shutil
 
 import emulator
 import pytest
@@ -22,10 +21,7 @@ gpu = pytest.mark.gpu
 def device(request, monkeypatch):
     torch.manual_seed(0)
     if request.param == "cpu":
-        if not shutil.which("g++"):
-            pytest.skip("the emulator needs g++")
-        for impl in (fft_fused, lane_counters, collector, four_pixels, look_back, onesweep):
-            emulator.install(monkeypatch, impl)
+        emulator.install(monkeypatch, fft_fused, lane_counters, collector, four_pixels, look_back, onesweep)
     return request.param
 
 

@@ -1,7 +1,5 @@
 """The kernels for a language model's ops, called directly: on the GPU where there is one, and else in the emulator."""
 
-import shutil
-
 import emulator
 import pytest
 import torch
@@ -23,10 +21,7 @@ gpu = pytest.mark.gpu
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=gpu)])
 def rng(request, monkeypatch):
     if request.param == "cpu":
-        if not shutil.which("g++"):
-            pytest.skip("the emulator needs g++")
-        for impl in (group_maxima, split_kv, persistent_rows):
-            emulator.install(monkeypatch, impl)
+        emulator.install(monkeypatch, group_maxima, split_kv, persistent_rows)
     return torch.Generator(request.param).manual_seed(0)
 
 
