@@ -1,5 +1,6 @@
 """The checker is itself checked: the references, the tolerances, and what a run says of a weak op."""
 
+import textwrap
 import tracemalloc
 
 import pytest
@@ -11,6 +12,7 @@ from kbench.numerics.outcome import Outcome
 from kbench.problems.formats import load_op, load_problem
 from kbench.problems.interface import Draw
 
+TIED = "torch.cat([x[:-1], x[-1:, :1].expand(1, size)])"
 TRUE_ANSWERS = {
     "conv2d": "torch.conv2d(x.double(), w.double()).float()",
     "histogram": "torch.bincount(x, minlength=256)",
@@ -121,6 +123,35 @@ def test_an_op_whose_tolerance_passes_dummies_is_called_weak(tmp_path):
     assert "it passes half-precision inputs." in half[0]
     assert tight == []
     assert "loose: weak-op" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("values", "indices", "passes", "weak"),
+    [
+        ("x", "x.argmax(1)", "result[:-1].equal(expected[:-1])", True),
+        ("x", "x.argsort(1) + 100", "result[:-1].equal(expected[:-1])", True),
+        ("x", "x.argmax(1)", "x.gather(1, result[:, None]).equal(x.amax(1, True))", False),
+        (TIED, "999 - x.flip(1).argmax(1)", "x.gather(1, result[:, None]).equal(x.amax(1, True))", False),
+        (TIED, "999 - x.flip(1).argmax(1, True)", "x.gather(1, result).equal(x.amax(1, True))", False),
+    ],
+)
+def test_a_check_may_pass_other_indices_only_where_they_select_equal_values(tmp_path, values, indices, passes, weak):
+    source = f"""
+        import torch
+        def generate(size, *, rng):
+            x = torch.randn(40, size, generator=rng)
+            return ({values},)
+        def reference(x):
+            return {indices}
+        def check(result, expected, x):
+            return None if {passes} else "other indices"
+    """
+    own_op(tmp_path, "pick")
+    write(tmp_path / "suites/pick/op.py", textwrap.dedent(source))
+    write(tmp_path / "impls/pick/torch.py", f"def custom_kernel(data):\n    (x,) = data\n    return {indices}\n")
+    (row,) = run_json(tmp_path, "test", "pick", "--device=cpu", "--seed=1", "--stress=off", code=0)["results"]
+    messages = [finding["message"] for finding in row["findings"] if finding["code"] == "weak-op"]
+    assert ["a dropped last output element" in message for message in messages] == [True] * weak
 
 
 def test_a_dummy_that_passes_a_tiny_case_by_chance_does_not_make_the_op_weak(tmp_path):

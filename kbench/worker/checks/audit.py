@@ -113,7 +113,7 @@ def _passing_dummies(runner: CaseRunner) -> list[str]:
             for index in undecided:
                 if not wrong or not _passes(answer, ideal, [*right[:index], wrong[index], *right[index + 1 :]]):
                     caught.add((name, index))
-                elif _beyond_rounding(wrong[index], right[index]) and not _may_be_tied(runner, dummy, right[index]):
+                elif _is_off(runner, draw, wrong[index], right[index]):
                     slipped.add((name, index))
         if len(caught) == len(DUMMIES) * len(right):
             break
@@ -124,9 +124,31 @@ def _passing_dummies(runner: CaseRunner) -> list[str]:
     return [name for name in DUMMIES if any(name == other for other, _ in slipped - caught)]
 
 
-def _may_be_tied(runner: CaseRunner, dummy: _Dummy, right: Tensor) -> bool:
-    """A small change can move an index to an equal value, which an op's own check rightly passes."""
-    return runner.impl.problem.has_checker and dummy in (_input_tail, _output_tail, _half) and is_integer(right.dtype)
+def _is_off(runner: CaseRunner, draw: Draw, wrong: Tensor, right: Tensor) -> bool:
+    return _beyond_rounding(wrong, right) and not _tied(runner, draw, wrong, right)
+
+
+def _tied(runner: CaseRunner, draw: Draw, wrong: Tensor, right: Tensor) -> bool:
+    """Indices that select equal values of an input are equally right, so a check that passes both is not weak."""
+    problem = runner.impl.problem
+    if not (problem.has_checker and is_integer(right.dtype)):
+        return False
+    inputs = [each for each in nested.tensors(draw.data[: len(problem.source.inputs)]) if each.layout == torch.strided]
+    return any(_select_alike(values, dim, wrong, right) for values in inputs for dim in range(values.ndim))
+
+
+def _select_alike(values: Tensor, dim: int, *results: Tensor) -> bool:
+    selected = []
+    for result in results:
+        indices = result.to(values.device, torch.int64)
+        if indices.ndim == values.ndim - 1:
+            indices = indices.unsqueeze(dim)
+        fits = indices.ndim == values.ndim and indices.movedim(dim, 0).shape[1:] == values.movedim(dim, 0).shape[1:]
+        # On a GPU, an index out of range would end the process.
+        if not fits or indices.min() < 0 or indices.max() >= values.shape[dim]:
+            return False
+        selected.append(nested.bits(values).gather(dim, indices))
+    return torch.equal(*selected)
 
 
 def _is_small(draw: Draw) -> bool:
