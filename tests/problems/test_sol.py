@@ -307,6 +307,10 @@ def test_a_run_is_resumed_only_while_the_problem_and_the_solution_are_the_same(t
     ("workload", "changes", "said"),
     [
         ({}, {"outputs": {}}, r"definition.json: not a valid definition: .* at `\$.outputs`"),
+        ({}, {"outputs": {"y": VECTOR, "z": VECTOR | {"dtype": "half"}}}, r"'half' - at `\$.outputs\['z'\].dtype`"),
+        ({}, {"axes": {"half": {"type": "var"}, "n": {"type": "const"}}}, r"`value` - at `\$.axes\['n'\]`"),
+        ({"axes": {"half": -1}}, {}, r"line 2: not a valid workload: .* at `\$.axes\['half'\]`"),
+        ({"inputs": {"x": {"type": "zeros"}}}, {}, r"line 2: not a valid workload: .* at `\$.inputs\['x'\].type`"),
         ({}, {"outputs": {"y": VECTOR | {"shape": ["m"]}}}, "definition.json: the shape of y has 'm'"),
         ({}, {"reference": "\ndef run(:"}, "definition.json: line 2 of `reference` is not valid Python"),
         ({}, {"reference": "\ud800"}, "definition.json: not a valid definition"),

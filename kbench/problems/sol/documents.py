@@ -1,6 +1,7 @@
 """Read the format's JSON into records, with one message for whatever is wrong with it."""
 
 import json
+import re
 from typing import Any, TypeVar
 
 import msgspec
@@ -29,5 +30,19 @@ def as_record(value: Any, kind: type[Record], place: str) -> Record:
         # JSON can spell half of a surrogate pair, which no file and no message can hold.
         msgspec.json.encode(record)
     except (msgspec.ValidationError, UnicodeError, OverflowError) as error:
-        raise UserError(f"{place}: not a valid {kind.__name__.lower()}: {error}") from None
+        raise UserError(f"{place}: not a valid {kind.__name__.lower()}: {_with_key(str(error), value, kind)}") from None
     return record
+
+
+def _with_key(message: str, value: Any, kind: type) -> str:
+    """msgspec writes every key of a dict as `...`, so find the entry that gives this message by itself."""
+    found = re.search(r"at `\$\.(\w+)\[\.\.\.\][^`]*`$", message)
+    if not found:
+        return message
+    for key, entry in value[found[1]].items():
+        try:
+            msgspec.convert(value | {found[1]: {key: entry}}, kind, strict=False)
+        except (msgspec.ValidationError, UnicodeError, OverflowError) as error:
+            if str(error) == message:
+                return f"[{key!r}]".join(message.rsplit("[...]", 1))
+    return message
