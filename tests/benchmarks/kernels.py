@@ -60,10 +60,11 @@ def input_bytes(op, case):
 
 
 def first(folder, _):
-    impls = [f"--impl={impl}" for impl in (*FASTEST.values(), "cub")]
+    kernels = FASTEST | {"rmsnorm": "persistent_rows", "cross_entropy": "split_rows"}
+    impls = [f"--impl={impl}" for impl in (*kernels.values(), "cub")]
     shutil.rmtree(Path(os.environ["KBENCH_CACHE_DIR"]) / "cuda", ignore_errors=True)
     for caches, target_s in (("empty", 10), ("warm", 1)):
-        for each in run_json(folder, "test", *FASTEST, *impls, "--case=last", "--seeds=1", code=0)["results"]:
+        for each in run_json(folder, "test", *kernels, *impls, "--case=last", "--seeds=1", code=0)["results"]:
             seconds = each["import_s"] + each["first_call_s"]
             what = f"import and first call of {each['op']} {each['impl']}, {caches} caches"
             report(what, f"{seconds:.2f} s", f"{target_s} s", seconds < target_s)
@@ -144,7 +145,7 @@ def main():
         parser.error("field needs --submissions")
     with tempfile.TemporaryDirectory() as folder:
         # `first` empties the build cache, which must not be the user's own.
-        os.environ["KBENCH_CACHE_DIR"] = f"{folder}/cache"
+        os.environ |= {"KBENCH_CACHE_DIR": f"{folder}/cache", "TRITON_CACHE_DIR": f"{folder}/triton"}
         for part in args.parts or parts:
             parts[part](Path(folder), args.submissions)
 

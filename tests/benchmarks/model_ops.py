@@ -1,10 +1,10 @@
 """The kernels for a language model's ops against torch, torch.compile, cuDNN and the installed peers. Needs a GPU.
 
-python tests/benchmarks/model_ops.py [OP ...]
+python tests/benchmarks/model_ops.py [OP ...] [FLAGS OF KBENCH]
 python tests/benchmarks/model_ops.py --judge FILE
 
 It times the ops in one run, which it leaves in build/model_ops/results/. The peers are liger-kernel,
-flashinfer-python and DeepGEMM, and none of them is needed.
+quack-kernels, flashinfer-python and DeepGEMM, and none of them is needed.
 """
 
 import argparse
@@ -37,6 +37,17 @@ PEERS = {
         from liger_kernel.transformers.functional import liger_rms_norm
         def custom_kernel(data):
             return liger_rms_norm(*data)
+    """,
+    ("rmsnorm", "quack", "quack"): """
+        from quack import rmsnorm
+        def custom_kernel(data):
+            x, weight, eps = data
+            return rmsnorm(x, weight, eps=eps)
+    """,
+    ("cross_entropy", "quack", "quack"): """
+        from quack import cross_entropy
+        def custom_kernel(data):
+            return cross_entropy(*data)
     """,
     ("rmsnorm", "flashinfer", "flashinfer"): """
         import flashinfer
@@ -152,13 +163,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ops", nargs="*", metavar="OP", default=list(MODES))
     parser.add_argument("--judge", type=Path, metavar="FILE")
-    args = parser.parse_args()
+    args, flags = parser.parse_known_args()
     if args.judge:
         return judge(json.loads(args.judge.read_text()))
     # Inside the checkout, so that the run records its commit.
     folder = ROOT / "build/model_ops"
     shutil.rmtree(folder, ignore_errors=True)
-    judge(run_json(folder, "run", write_project(folder, args.ops), "--tag", "h100-model-ops"))
+    judge(run_json(folder, "run", write_project(folder, args.ops), "--tag", "h100-model-ops", *flags))
 
 
 if __name__ == "__main__":
