@@ -1,4 +1,4 @@
-"""Percentages and durations, as users write them in flags and in suite files."""
+"""Percentages, durations and sizes, as users write them in flags and in suite files."""
 
 import math
 import re
@@ -20,6 +20,13 @@ def percent(what: str, written: str | float) -> float:
     if 0 < value < 1 and "%" not in text:
         raise UserError(f"{what} {text} could mean {value:g}% or {100 * value:g}%. Write the % sign.")
     return value
+
+
+def size_bytes(what: str, written: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmgt])i?)?b?", written.strip().lower())
+    if not match:
+        raise UserError(f"{what} {written}: give a size, such as 500K, 64M or 2G")
+    return int(float(match[1]) * (1 << 10 * " kmgt".index(match[2] or " ")))
 
 
 def duration_s(what: str, written: str | float, bare_unit: str = "s") -> float:

@@ -14,6 +14,7 @@ _COMMANDS = {
     "test": "test",
     "list": "listing",
     "new": "new",
+    "capture": "capture",
     "show": "show",
     "compare": "compare",
     "profile": "profile",
@@ -55,6 +56,8 @@ def dispatch(args: list[str]) -> None:
 
 def _with_sanitizer_named(args: list[str]) -> list[str]:
     """typer has no flag with an optional value, so a bare --sanitize is given its default here."""
+    if args[:1] == ["capture"]:  # Its arguments are a script's.
+        return args
     following = [*args[1:], ""]
     return [
         "--sanitize=memcheck" if arg == "--sanitize" and not after.endswith("check") else arg

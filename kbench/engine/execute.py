@@ -17,6 +17,7 @@ from kbench.engine.plan import Task
 from kbench.engine.progress import Progress
 from kbench.engine.ranks import add_rank_findings
 from kbench.engine.scores import leaderboard_scores, problem_set_scores
+from kbench.engine.totals import call_totals
 from kbench.errors import Stopped, UserError
 from kbench.records import store
 from kbench.records.results import group_by, job_key
@@ -124,6 +125,7 @@ def mark_complete(run: Run) -> None:
         return
     add_rank_findings(run)
     run.scores, run.tallies = leaderboard_scores(run), problem_set_scores(run)
+    run.totals = call_totals(run)
 
 
 @contextlib.contextmanager

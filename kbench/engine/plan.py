@@ -81,6 +81,7 @@ def new_run(config: RunConfig, environment: Environment, tasks: Sequence[Task]) 
         environment=environment,
         baselines=_baselines(tasks),
         rankings={task.op.name: Ranking(by, task.op.benchmark) for task in tasks if (by := task.op.ranking_by)},
+        calls={task.op.name: task.op.calls for task in tasks if task.op.calls},
         jobs=[task.job for task in tasks],
         results=[],
     )
@@ -109,10 +110,12 @@ def plan_tasks(selections: Sequence[Selection], choice: MethodChoice, *, on_gpu:
 
 
 def _baselines(tasks: Sequence[Task]) -> dict[str, str]:
-    """`eager` stands in for a baseline that does not run."""
+    """The first that runs of an op's baselines and `eager`."""
     present = {(task.op.name, task.impl.name) for task in tasks}
     return {
-        op.name: "eager" if (op.name, op.baseline) not in present and (op.name, "eager") in present else op.baseline
+        op.name: next(
+            (name for name in (op.baseline, *op.other_baselines, "eager") if (op.name, name) in present), op.baseline
+        )
         for op in (task.op for task in tasks)
     }
 

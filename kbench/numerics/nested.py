@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import enum
+import re
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -20,6 +21,8 @@ Allocate = Callable[[Tensor, torch.device], Tensor]
 
 _OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
 _PLAIN = frozenset({type(None), bool, int, float, str})
+# A module's weight is written `.weight`.
+_IN_MODULE = re.compile(r"\._(?:parameters|buffers|modules)\['(\w+)'\]")
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -36,7 +39,8 @@ def labelled(value: Any, label: str = "", within: tuple[int, ...] = ()) -> dict[
 
 def labelled_by_name(values: dict[str, Any]) -> dict[str, Tensor]:
     """Each path starts with its value's name, as in `data[0]`."""
-    return {label: each for name, value in values.items() for label, each in labelled(value, name).items()}
+    found = (item for name, value in values.items() for item in labelled(value, name).items())
+    return {_IN_MODULE.sub(r".\1", label): each for label, each in found}
 
 
 def tensors(value: Any) -> list[Tensor]:

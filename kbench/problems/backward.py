@@ -23,7 +23,7 @@ from kbench.numerics.precision import true_fp32
 from kbench.numerics.reference import outputs
 from kbench.numerics.soundness import sound_answer
 from kbench.problems.errors import problem_code
-from kbench.problems.interface import Data, Draw, ImplFunction, Parameters, Problem, Work, Wrap
+from kbench.problems.interface import Data, Draw, Generate, ImplFunction, Parameters, Problem, Work, Wrap
 from kbench.problems.typical import TypicalErrors
 from kbench.records.failure import Rejected
 from kbench.records.labels import case_text
@@ -40,6 +40,9 @@ class BackwardProblem:
         self.source = msgspec.structs.replace(source, inputs=(*source.inputs, UPSTREAM))
         self.modules, self.has_checker = forward.modules, forward.has_checker
         self.has_exact_inputs = forward.has_exact_inputs
+        self.captured: Generate | None = None
+        if captured := forward.captured:
+            self.captured = lambda case, rng: self._with_upstream(captured(case, rng), case, rng)
         self.tolerance_factor, self.notes = forward.tolerance_factor, forward.notes or [tolerance.DERIVED]
         self.differentiable, self._count = source.grad, len(source.inputs)
         self._results: dict[str, dict[str, Tensor]] = {}
@@ -87,7 +90,9 @@ class BackwardProblem:
         return any(name.startswith("result") for name in upstream)
 
     def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data:
-        data = self.forward.generate(case, rng, exact=exact)
+        return self._with_upstream(self.forward.generate(case, rng, exact=exact), case, rng)
+
+    def _with_upstream(self, data: Data, case: Case, rng: torch.Generator) -> Data:
         # The op may have drawn from torch's own generator, with the same seed as this one's.
         rng = torch.Generator(rng.device).manual_seed(rng.initial_seed() ^ 1)
         upstream = {

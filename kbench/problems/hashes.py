@@ -26,7 +26,8 @@ def op_hash(op: Op, mode: str = FORWARD) -> str:
     """Comments and the case lists are left out: changing them must not part a run from its predecessors."""
     texts = [op.definition] if op.definition else _python_texts(op)
     grad = [] if mode == FORWARD else [" ".join(["grad", *op.source().grad]).encode()]
-    return _digest([*texts, " ".join(op.inputs).encode(), *map(str.encode, op.in_place), *grad])
+    precision = [f"autocast {op.autocast}".encode()] * bool(op.autocast) + [b"no float64"] * (not op.float64)
+    return _digest([*texts, " ".join(op.inputs).encode(), *map(str.encode, op.in_place), *grad, *precision])
 
 
 def _python_texts(op: Op) -> list[bytes]:

@@ -22,6 +22,7 @@ from kbench.records.schema import Case, Finding
 # One element for each of the op's inputs, and then its output buffers, if it has any.
 Data = tuple[Any, ...]
 ImplFunction = Callable[[Data], Any]
+Generate = Callable[[Case, torch.Generator], Data]
 # What `eager` and `compile` make of a reference function or module.
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -64,6 +65,8 @@ class Parameters(Protocol):
 class Problem(Protocol):
     source: OpSource
     has_exact_inputs: bool
+    # Gives the inputs that a real program passed.
+    captured: Generate | None
     # What its results should say of the way in which they are checked.
     notes: list[Finding]
     # An impl that changes these has changed the check.

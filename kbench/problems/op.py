@@ -11,7 +11,7 @@ from kbench.problems.cases import Param, loose_case, make_case
 from kbench.problems.files import files_in
 from kbench.problems.impls import reference_impls
 from kbench.problems.stress_kinds import STRESS_KINDS
-from kbench.records.schema import Case, RankingRule
+from kbench.records.schema import Calls, Case, RankingRule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +62,7 @@ class OpSource(Struct, frozen=True):
     options: tuple[str, ...]
     constructs: tuple[str, ...] = ()
     zeroed_buffers: bool = False
+    autocast: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,12 +84,20 @@ class Op:
     # The kinds of stress input that apply to it.
     stress: tuple[str, ...] = tuple(STRESS_KINDS)
     baseline: str
+    # In order, for a run without that one.
+    other_baselines: tuple[str, ...] = ()
     params: dict[str, Param] = field(default_factory=dict)
     benchmark: list[Case]
     # False if `benchmark` is only the parameters' defaults.
     lists_cases: bool = True
     test: list[Case] = field(default_factory=list)
     cpu: list[Case] = field(default_factory=list)
+    # Those of the benchmark cases that have a number of calls.
+    calls: list[Calls] = field(default_factory=list)
+    # torch's name of the dtype that it runs under autocast to.
+    autocast: str | None = None
+    # Its reference can be called in float64.
+    float64: bool = True
     # Where else an impl's relative path is looked for.
     impl_folder: Path | None = None
     # The file behind each name that its code imports, where that is not found the usual way.
@@ -132,4 +141,5 @@ class Op:
             options=self.options,
             constructs=self.format.constructs,
             zeroed_buffers=self.zeroed_buffers,
+            autocast=self.autocast,
         )

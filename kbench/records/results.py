@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from kbench.records.comparison import Row
-from kbench.records.schema import Accuracy, Job, Method, Result, Run, Telemetry
+from kbench.records.schema import Accuracy, Job, Method, Result, Run, Telemetry, Total
 
 # These fail the run under --strict.
 CORRECTNESS_WARNINGS = frozenset(
@@ -16,7 +16,8 @@ CORRECTNESS_WARNINGS = frozenset(
 # An impl with one of these is known to give wrong answers, so it is never marked as the fastest.
 WRONG_ELSEWHERE = frozenset({"fails-tests", "fails-stress"})
 # These are about the op, whichever impl's result holds them.
-ABOUT_THE_OP = frozenset({"weak-op", "derived-tolerance", "not-audited"})
+ABOUT_EVERY_CASE = frozenset({"derived-tolerance", "low-precision-reference"})
+ABOUT_THE_OP = ABOUT_EVERY_CASE | {"weak-op", "not-audited"}
 IMPL_WARNINGS = CORRECTNESS_WARNINGS - ABOUT_THE_OP
 # With these a side of a live comparison does not stand for its revision.
 SHARED_CODE = "shared-code"
@@ -54,7 +55,7 @@ def is_red(row: Row) -> bool:
     return row.fails or row.verdict in ("slower", "incomparable")
 
 
-def job_key(record: Job | Result | Row) -> JobKey:
+def job_key(record: Job | Result | Row | Total) -> JobKey:
     return record.op, record.impl, record.method, record.mode
 
 

@@ -303,6 +303,30 @@ class ProblemSetScore(Struct, frozen=True):
     mode: str = FORWARD
 
 
+class Calls(Struct, frozen=True):
+    """How often a model makes the call that a case stands for."""
+
+    case: Case
+    calls: int
+
+
+class Total(Struct, frozen=True):
+    """An impl's time over the calls of the cases that it was run on."""
+
+    op: str
+    impl: str
+    method: Method
+    mode: str
+    calls: int
+    # None if it fails or skips a case.
+    time_us: float | None
+    # The baseline's time over the same calls, less this one.
+    saved_us: float | None
+    # The same by the kernels' own durations, which is what a profiler adds up.
+    kernel_time_us: float | None
+    kernel_saved_us: float | None
+
+
 class Run(Struct, kw_only=True):
     schema: int
     id: str
@@ -332,6 +356,8 @@ class Run(Struct, kw_only=True):
     # The problems of the KernelBench folders that were named, whether they have a solution or not.
     problem_set: list[str] = []
     tallies: list[ProblemSetScore] = []
+    calls: dict[str, list[Calls]] = {}
+    totals: list[Total] = []
     jobs: list[Job] = []
     results: list[Result]
 

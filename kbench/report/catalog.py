@@ -10,6 +10,7 @@ from kbench.records.labels import case_text
 from kbench.report.layout import aligned, described, paragraph
 from kbench.selection.catalog import Catalog
 from kbench.system.paths import shown
+from kbench.text import counted
 
 
 def catalog_text(catalog: Catalog, width: int) -> str:
@@ -36,8 +37,10 @@ def op_text(op: Op, impls: Sequence[Impl], width: int) -> str:
     if not op.format.foreign and op.params:
         lines += ["", "Parameters", *described([(name, _range(param)) for name, param in op.params.items()], width)]
     for title, cases in (("Benchmark cases", op.benchmark), ("CPU cases", op.cpu), ("Test cases", op.test)):
-        rows = [[f"  {'-' if cases is op.test else index}", case_text(case)] for index, case in enumerate(cases)]
-        lines += ["", title, *aligned(rows, "rl")] if rows else []
+        calls = {case_text(each.case): counted(each.calls, "call") for each in op.calls if cases is op.benchmark}
+        texts = enumerate(map(case_text, cases))
+        rows = [[f"  {'-' if cases is op.test else index}", text, calls.get(text, "")] for index, text in texts]
+        lines += ["", title, *aligned(rows, "rlr")] if rows else []
     return "\n".join(lines)
 
 

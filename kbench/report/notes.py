@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kbench.records.labels import case_label, case_text, config_text
-from kbench.records.results import ABOUT_THE_OP, failed, group_by
+from kbench.records.results import ABOUT_EVERY_CASE, ABOUT_THE_OP, failed, group_by
 from kbench.records.schema import Result
 from kbench.text import counted
 from kbench.timing.methods import impl_labels, method_name
@@ -29,7 +29,7 @@ def notes(results: Sequence[Result], timed: bool, *, one_case: bool = False) -> 
     def title(subject: str, code: str, group: Sequence[Result]) -> str:
         own = dict.fromkeys(method_name(result.method) for result in group)
         subject += f" ({', '.join(own)})" * (len(own) < len(methods))
-        if one_case or code == "derived-tolerance":
+        if one_case or code in ABOUT_EVERY_CASE:
             return f"{subject}: {code}"
         cases = list(dict.fromkeys(case_label(result.case, result.role if timed else "") for result in group))
         return f"{subject}: {code} on {cases[0] if len(cases) == 1 else counted(len(cases), 'case')}"

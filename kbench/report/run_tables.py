@@ -6,6 +6,7 @@ from kbench.records.schema import QUICK, TIMED_KINDS, TUNE, Run
 from kbench.report.ranking import ranking_tables
 from kbench.report.standings import crowded_ops
 from kbench.report.tables import Table, tables
+from kbench.report.totals import total_tables
 from kbench.report.tuning import tuning_tables
 
 
@@ -21,4 +22,4 @@ _BY_KIND = {TUNE: tuning_tables, **dict.fromkeys((*TIMED_KINDS, QUICK, "test"), 
 
 
 def run_tables(run: Run) -> list[Table]:
-    return _BY_KIND.get(run.kind, tables)(run)
+    return [*_BY_KIND.get(run.kind, tables)(run), *total_tables(run)]

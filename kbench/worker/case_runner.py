@@ -14,7 +14,7 @@ from kbench.numerics import nested
 from kbench.numerics.compare import as_real
 from kbench.numerics.outcome import Answer, CheckResult, Fill, Outcome
 from kbench.problems.errors import problem_error
-from kbench.problems.interface import Data, Draw
+from kbench.problems.interface import Data, Draw, Generate
 from kbench.records.failure import Rejected
 from kbench.records.results import worst_accuracy
 from kbench.records.schema import Accuracy, Case, Finding
@@ -135,6 +135,10 @@ class CaseRunner:
         self.draws += 1
         with self.device.harness_memory():
             return self._with_constants(self._generate(f"{self.impl.process} {self.draws}", exact=exact))
+
+    def captured_draw(self) -> Draw:
+        with self.device.harness_memory():
+            return self._with_constants(self._generate("captured", generate=self.impl.problem.captured))
 
     def changed_draw(self, label: str, change: Callable[[dict[str, Any]], dict[str, Any]]) -> Draw:
         """The same for the same label, whatever was drawn before. `change` gets the inputs that are not constant."""
@@ -297,10 +301,18 @@ class CaseRunner:
     def _with_constants(self, draw: Draw) -> Draw:
         return self.constants.put_into(draw, functools.partial(self._generate, "constant"))
 
-    def _generate(self, label: str, *, exact: bool = False, change: Callable[[Any], Any] = lambda _: {}) -> Draw:
+    def _generate(
+        self,
+        label: str,
+        *,
+        exact: bool = False,
+        change: Callable[[Any], Any] = lambda _: {},
+        generate: Generate | None = None,
+    ) -> Draw:
         key = hashlib.sha256(f"{self.impl.seed} {self.impl.problem.source.name} {self.case} {label}".encode()).digest()
         seed = int.from_bytes(key[:8], "big") >> 1
-        data = self.impl.problem.generate(self.case, torch.Generator(self.device.home).manual_seed(seed), exact=exact)
+        generate = generate or functools.partial(self.impl.problem.generate, exact=exact)
+        data = generate(self.case, torch.Generator(self.device.home).manual_seed(seed))
         if any(each.layout != torch.strided for each in nested.tensors(data)):
             raise problem_error(
                 self.impl.problem.source, "an input is a sparse tensor. Give its indices and its values instead"

@@ -2,7 +2,8 @@
 
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,15 @@ def named_function(module: types.ModuleType, home: str, entry: str) -> Callable[
 
 def spread(function: Callable[..., Any], entry: str, problem: Problem) -> Callable[..., Any]:
     """The function as one of `data`."""
+    keywords = () if problem.source.foreign else _keywords(function, [*problem.positional(problem.source.inputs)])
 
     def kernel(data: Any, /, **config: Any) -> Any:
         inputs = problem.positional(data)
+        if keywords:
+            inputs, config = (
+                inputs[: -len(keywords)],
+                config | dict(zip(keywords, inputs[-len(keywords) :], strict=True)),
+            )
         try:
             return function(*inputs, **config)
         except TypeError:
@@ -45,6 +52,18 @@ def spread(function: Callable[..., Any], entry: str, problem: Problem) -> Callab
             raise
 
     return kernel
+
+
+def _keywords(function: Callable[..., Any], names: Sequence[str]) -> Sequence[str]:
+    """The last inputs, if the function takes them only by name."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return ()
+    kinds = [each.kind for each in parameters.values()]
+    rest = names[sum(kind <= Parameter.POSITIONAL_OR_KEYWORD for kind in kinds) :]
+    named = all(name in parameters and parameters[name].kind == Parameter.KEYWORD_ONLY for name in rest)
+    return rest if Parameter.VAR_POSITIONAL not in kinds and (named or Parameter.VAR_KEYWORD in kinds) else ()
 
 
 def _require_signature(

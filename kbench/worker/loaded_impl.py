@@ -5,7 +5,6 @@ import sys
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 
 from kbench.devices.choose import open_device, select_device
 from kbench.devices.interface import Device
+from kbench.problems.autocast import under_autocast
 from kbench.problems.formats import load_problem
 from kbench.problems.impls import Impl, reference_impls, require_loadable
 from kbench.problems.importer import load_library_afresh
@@ -73,7 +73,10 @@ def load_into_worker(
     watchdog.mark_imported()
 
     configured = Configured(request.saved)
-    build = partial(_kernel, request, module, configured)
+
+    def build(problem: Problem) -> ImplFunction:
+        return under_autocast(request.op, _kernel(request, module, configured, problem), device.target.type)
+
     with watchdog.in_impl(), guard.impl_state(), files.recording():
         kernel = build(problem)
     impl = LoadedImpl(

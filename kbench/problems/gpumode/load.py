@@ -21,7 +21,17 @@ from kbench.numerics.outcome import CheckResult, Fill, Outcome
 from kbench.numerics.soundness import own_dtypes, sound_answer
 from kbench.problems.errors import located_error, problem_code, problem_error
 from kbench.problems.importer import import_file, provide_modules
-from kbench.problems.interface import Data, Draw, ImplFunction, Problem, Work, Wrap, custom_kernel, seed_everything
+from kbench.problems.interface import (
+    Data,
+    Draw,
+    Generate,
+    ImplFunction,
+    Problem,
+    Work,
+    Wrap,
+    custom_kernel,
+    seed_everything,
+)
 from kbench.problems.nearer import closer_than_reference
 from kbench.problems.op import OpSource
 from kbench.records.failure import Rejected
@@ -38,6 +48,7 @@ def load(source: OpSource) -> Problem:
 
 class GpuModeProblem:
     has_exact_inputs, has_checker, tolerance_factor = False, True, 1.0
+    captured: Generate | None = None
 
     def __init__(self, source: OpSource) -> None:
         provide_modules({name: Path(os.fsdecode(path)) for name, path in source.modules})

@@ -24,7 +24,17 @@ from kbench.numerics.scale import sample
 from kbench.numerics.soundness import own_dtypes
 from kbench.problems.errors import problem_code, problem_error
 from kbench.problems.importer import import_file
-from kbench.problems.interface import Data, Draw, ImplFunction, Parameters, Problem, Work, Wrap, seed_everything
+from kbench.problems.interface import (
+    Data,
+    Draw,
+    Generate,
+    ImplFunction,
+    Parameters,
+    Problem,
+    Work,
+    Wrap,
+    seed_everything,
+)
 from kbench.problems.kernelbench import parameters
 from kbench.problems.kernelbench.answer import ModelAnswer, allclose_to
 from kbench.problems.op import OpSource
@@ -46,6 +56,7 @@ class _Solution:
 
 class KernelBenchProblem:
     has_exact_inputs = has_checker = False
+    captured: Generate | None = None
     tolerance_factor = 1.0
 
     def __init__(self, source: OpSource) -> None:

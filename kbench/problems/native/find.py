@@ -1,15 +1,17 @@
 """An op in kbench's own format: find it by its name, and read its cases.toml."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from kbench.errors import UserError, unknown
-from kbench.problems.cases import MAX_CASES, Param, make_case
+from kbench.problems.cases import DTYPES, MAX_CASES, Param, make_case
 from kbench.problems.files import named_files
 from kbench.problems.impls import impl_files
 from kbench.problems.later_ops import is_taken_by_project
+from kbench.problems.native.calls import counted_cases, without_calls
 from kbench.problems.native.params import GROUPS, declared_params, implied_params
 from kbench.problems.native.signatures import read_signatures
 from kbench.problems.op import Format, Op
@@ -30,7 +32,9 @@ class _CasesFile(Struct):
     grad: list[str] | None = None
     stress: list[str] | None = None
     description: str = ""
-    baseline: str = "torch"
+    baseline: str | list[str] = "torch"
+    autocast: str | None = None
+    float64: bool = True
     schema: int = TOML_SCHEMA
 
 
@@ -56,13 +60,22 @@ def native_op(name: str, path: Path) -> Op:
         raise document.error(["stress"], unknown("kind of stress input", written, STRESS_KINDS))
     if declared.benchmark == []:
         raise document.error(["benchmark"], "'benchmark' needs at least one case")
+    baselines = [declared.baseline] if isinstance(declared.baseline, str) else declared.baseline
+    if not baselines:
+        raise document.error(["baseline"], "'baseline' needs at least one impl")
+    autocast = None if declared.autocast is None else DTYPES.get(declared.autocast.lower().removeprefix("torch."), "")
+    if autocast not in (None, "bfloat16", "float16"):
+        raise document.error(["autocast"], """'autocast' must be "bf16" or "fp16\"""")
+    document, calls = without_calls(
+        document, implied.arguments if implied and declared.params is None else declared.params
+    )
     if implied and declared.params is None:
         params = implied_params(document, implied.arguments, path)
     else:
         params = declared_params(document)
     benchmark, cpu, test = (_cases(document, group, params) for group in GROUPS)
     return Op(
-        format=NATIVE,
+        format=NATIVE if declared.float64 else _OWN_PRECISION,
         name=name,
         path=path,
         target=name,
@@ -73,12 +86,16 @@ def native_op(name: str, path: Path) -> Op:
         constant=tuple(declared.constant),
         grad=None if declared.grad is None else tuple(name for name in inputs if name in declared.grad),
         stress=tuple(STRESS_KINDS if declared.stress is None else declared.stress),
-        baseline=declared.baseline,
+        baseline=baselines[0],
+        other_baselines=tuple(baselines[1:]),
         params=params,
         benchmark=benchmark or [make_case(params, {})],
         lists_cases=bool(benchmark),
         test=test,
         cpu=cpu,
+        calls=counted_cases(benchmark, calls),
+        autocast=autocast,
+        float64=declared.float64,
         options=tuple(f"list {name}" for name, param in params.items() if param.takes_list),
     )
 
@@ -99,3 +116,4 @@ def _cases(document: Document, group: str, params: dict[str, Param]) -> list[Cas
 NATIVE = Format(
     title="kbench", loader="kbench.problems.native.load", impls=lambda op: impl_files(op.name), foreign=False
 )
+_OWN_PRECISION = replace(NATIVE, loader="kbench.problems.native.own_precision")

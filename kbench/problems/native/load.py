@@ -22,12 +22,14 @@ from kbench.numerics.dtypes import ReferenceCall, all_in_float64, computable, de
 from kbench.numerics.outcome import Answer, Outcome
 from kbench.numerics.precision import true_fp32, turn_tf32_off
 from kbench.numerics.reference import Reference
+from kbench.problems.autocast import autocast
 from kbench.problems.cases import DTYPES, is_dtype_name
 from kbench.problems.errors import located_error, problem_code, problem_error
 from kbench.problems.importer import import_file
 from kbench.problems.interface import (
     Data,
     Draw,
+    Generate,
     ImplFunction,
     Parameters,
     Problem,
@@ -45,9 +47,12 @@ from kbench.records.schema import Case
 
 
 def load(source: OpSource) -> Problem:
+    return NativeProblem(source, import_op(source))
+
+
+def import_op(source: OpSource) -> types.ModuleType:
     with problem_code(source):
-        module = import_file(Path(os.fsdecode(source.path)), f"kbench_op_{source.name.encode().hex()}")
-    return NativeProblem(source, module)
+        return import_file(Path(os.fsdecode(source.path)), f"kbench_op_{source.name.encode().hex()}")
 
 
 class NativeProblem:
@@ -57,6 +62,9 @@ class NativeProblem:
                 raise problem_error(source, f"an op must define {function}()")
         self.source, self.modules, self._module = source, [module], module
         self.has_exact_inputs = hasattr(module, "generate_exact")
+        self.captured: Generate | None = None
+        if hasattr(module, "generate_captured"):
+            self.captured = functools.partial(self._generated, "generate_captured")
         self.has_checker = hasattr(module, "check")
         self._derives = not (hasattr(module, "tolerance") or self.has_checker)
         self.notes = [tolerance.DERIVED] if self._derives else []
@@ -105,7 +113,10 @@ class NativeProblem:
         }
 
     def generate(self, case: Case, rng: torch.Generator, *, exact: bool = False) -> Data:
-        function, names = "generate_exact" if exact else "generate", self.source.inputs
+        return self._generated("generate_exact" if exact else "generate", case, rng)
+
+    def _generated(self, function: str, case: Case, rng: torch.Generator) -> Data:
+        names = self.source.inputs
         if takes(getattr(self._module, function), "rng"):
             data = self._call(function, **self.arguments(case), rng=rng)
         else:
@@ -131,7 +142,7 @@ class NativeProblem:
             return self._derived_answer(draw)
         # float64 is out of reach of TF32, autocast and every other setting that an impl may have changed.
         inputs = nested.mapped(draw.data[: len(self.source.inputs)], functools.partial(widest, moves=draw.moves))
-        exact = self._exact(inputs)
+        exact = self._exact_outcome(draw, inputs)
         values = nested.tensors(exact)
         checks = self.has_checker and not draw.exact
         allowed = getattr(self._module, "EXACT_TOLERANCE", 0.0)
@@ -160,6 +171,9 @@ class NativeProblem:
         )
         return replace(answer, reference=replace(answer.reference, near_miss=tolerance.NEAR_MISS, hint=hints.hint))
 
+    def _exact_outcome(self, draw: Draw, inputs: Data) -> Outcome:
+        return self._exact(inputs)
+
     def _exact(self, inputs: Data) -> Outcome:
         """It leaves the inputs as they are."""
         named = zip(self.source.inputs, inputs, strict=True)
@@ -174,7 +188,8 @@ class NativeProblem:
     def _reference(self, inputs: Data) -> Outcome:
         named = dict(zip(self.source.inputs, inputs, strict=True))
         before = {name: _versions(named[name]) for name in self.source.in_place}
-        returned = self._call("reference", *named.values())
+        with autocast(self.source, inputs):
+            returned = self._call("reference", *named.values())
         updated = {name: named[name] for name in before if _versions(named[name]) != before[name]}
         if not (nested.tensors(returned) or (returned is None and updated)):
             hint = ". If it works in place, list that input under `in_place` in cases.toml" * (returned is None)

@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
+import safetensors
 import torch
 from torch import Tensor
 
 from kbench.errors import UserError
 from kbench.problems.sol.layout import trace_root
-from kbench.problems.sol.libraries import require_module
 from kbench.problems.sol.workloads import SafetensorsInput
 from kbench.records.failure import Rejected
 from kbench.system.paths import is_file, shown
@@ -20,9 +20,6 @@ _LFS_POINTER = b"version https://git-lfs"
 
 def read_tensor(given: SafetensorsInput, shape: tuple[int, ...], dtype: torch.dtype, definition: Path) -> Tensor:
     path = _find(Path(given.path), definition)
-    require_module("safetensors")
-    import safetensors
-
     try:
         with path.open("rb") as start:
             if start.read(len(_LFS_POINTER)) == _LFS_POINTER:

@@ -19,7 +19,7 @@ from kbench.numerics.outcome import Outcome
 from kbench.numerics.soundness import own_dtypes
 from kbench.problems.errors import problem_code, problem_error
 from kbench.problems.importer import import_file
-from kbench.problems.interface import Data, Draw, ImplFunction, Problem, Work, Wrap, seed_everything
+from kbench.problems.interface import Data, Draw, Generate, ImplFunction, Problem, Work, Wrap, seed_everything
 from kbench.problems.op import OpSource
 from kbench.problems.sol import layout
 from kbench.problems.sol.answer import FLASHINFER_BENCH, SOL_EXECBENCH, Check, SolAnswer, flashinfer_tolerance
@@ -52,6 +52,7 @@ class _OpenCase:
 
 class SolProblem:
     has_exact_inputs = has_checker = False
+    captured: Generate | None = None
     tolerance_factor = 1.0
 
     def __init__(self, source: OpSource) -> None:

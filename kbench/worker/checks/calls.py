@@ -31,6 +31,8 @@ def check_case(runner: CaseRunner, seeds: int) -> Checked:
             runner.accept(_with_guarded_allocations(runner) if guarded else runner.plain_call(runner.draw()))
     if runner.has_exact_inputs:
         runner.accept(runner.plain_call(runner.draw(exact=True)))
+    if runner.impl.problem.captured:
+        runner.accept(runner.plain_call(runner.captured_draw()), " (on the captured inputs)")
     peak, host_us = _on_poisoned_memory(runner)
     if runner.device.has_streams:
         _on_late_inputs(runner, host_us)
