@@ -58,7 +58,8 @@ def typical_error(exact: Sequence[Tensor], own: Sequence[Tensor]) -> Typical:
     if not (values.numel() and rounded.is_floating_point()):
         return Typical()
     sizes, overall = magnitudes(values, torch.float64), float(rms(values))
-    scale = min(overall, float(local_scale(sizes[:, None], 0.0).max()))
+    # What cancels to 0, as the gradient of a key's bias does, would be taken for the usual size.
+    scale = min(overall, float(local_scale(sizes[:, None], _negligible(rounded.dtype, overall)).max()))
     relative = _relative_errors(values, rounded, sizes + scale + torch.finfo(rounded.dtype).smallest_normal)
     usual = geometric_fit(relative[:, None], relative[:, None] > 0)
     return Typical(overall, scale, min(float(relative.max()), _LARGEST_PER_GEOMETRIC_MEAN * float(usual.max())))
@@ -74,7 +75,7 @@ def derived(
     values, roundoff = as_real(exact), accumulator_roundoff(dtype)
     overall = rms(values).clamp(min=typical.rms)
     widest = torch.maximum(rms(values, -1), overall) if values.dim() > 1 else overall
-    negligible = _ROUNDOFFS_OF_ONE * roundoff * min(1.0, max(float(overall), least_size))
+    negligible = _negligible(dtype, max(float(overall), least_size))
     # Below the normal range the steps stop shrinking.
     least = negligible + kind.smallest_normal * kind.eps
     sizes = magnitudes(values, torch.float64 if kind.bits == 64 else torch.float32)
@@ -112,6 +113,10 @@ def representable(exact: Tensor, dtype: torch.dtype) -> Tensor:
 
 def accumulator_roundoff(dtype: torch.dtype) -> float:
     return 2.0**-53 if dtype in (torch.float64, torch.complex128) else 2.0**-24
+
+
+def _negligible(dtype: torch.dtype, size: float) -> float:
+    return _ROUNDOFFS_OF_ONE * accumulator_roundoff(dtype) * min(1.0, size)
 
 
 def _relative_errors(exact: Tensor, own: Tensor, sizes: Tensor) -> Tensor:

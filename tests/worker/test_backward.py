@@ -177,6 +177,16 @@ def test_terms_that_the_reference_cancels_exactly_may_leave_their_rounding(tmp_p
     assert verdicts(rows) == {"flash": "pass", "off": "wrong"}
 
 
+@DEVICES
+def test_a_small_gradient_of_which_a_part_cancels_is_still_checked(tmp_path, device):
+    """The keys' part of a fused bias has no effect on attention."""
+    attention = "torch.nn.functional.scaled_dot_product_attention(*(x + {})[None].chunk(3, -1))"
+    impls = {"right": attention.format("bias"), "halved": attention.format("(bias + bias.detach()) / 2")}
+    generate = "torch.randn(64, 192).bfloat16(), torch.randn(192).bfloat16()"
+    rows = op_rows(tmp_path, "x, bias", generate, attention.format("bias"), impls, "--mode=bwd", device=device)
+    assert verdicts(rows) == {"right": "pass", "halved": "wrong"}
+
+
 def test_any_of_the_tied_elements_may_get_the_gradient_but_no_other(tmp_path):
     at = "function(lambda x: (x.amax(-1), (x,)), lambda g, x: torch.zeros_like(x).scatter_(1, {}, g[:, None]))(x)"
     impls = {"first": at.format("x.argmax(-1, True)"), "lowest": at.format("x.argmin(-1, True)")}
