@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kbench.devices.errors import is_machine_error
 from kbench.devices.interface import Device
-from kbench.errors import UserError
+from kbench.errors import UserError, unknown
 from kbench.numerics import nested, tolerance
 from kbench.numerics.derived import DerivedAnswer, derived_answer
 from kbench.numerics.dtypes import ReferenceCall, detached
@@ -24,6 +24,7 @@ from kbench.numerics.reference import outputs
 from kbench.numerics.soundness import sound_answer
 from kbench.problems.errors import problem_code
 from kbench.problems.interface import Data, Draw, Generate, ImplFunction, Parameters, Problem, Work, Wrap
+from kbench.problems.op import input_of
 from kbench.problems.typical import TypicalErrors
 from kbench.records.failure import Rejected
 from kbench.records.labels import case_text
@@ -44,7 +45,9 @@ class BackwardProblem:
         if captured := forward.captured:
             self.captured = lambda case, rng: self._with_upstream(captured(case, rng), case, rng)
         self.tolerance_factor, self.notes = forward.tolerance_factor, forward.notes or [tolerance.DERIVED]
-        self.differentiable, self._count = source.grad, len(source.inputs)
+        self._parts = [each for each in source.grad if each not in source.inputs]
+        graded = {*source.grad, *map(input_of, self._parts)}
+        self.differentiable, self._count = [name for name in source.inputs if name in graded], len(source.inputs)
         self._results: dict[str, dict[str, Tensor]] = {}
         self._typical = TypicalErrors(self.generate, self._gradient_call)
 
@@ -82,7 +85,11 @@ class BackwardProblem:
 
     def differentiable_in(self, data: Data) -> dict[str, Tensor]:
         named = {name: data[self.source.inputs.index(name)] for name in self.differentiable}
-        return {label: each for label, each in nested.labelled_by_name(named).items() if can_have_gradient(each)}
+        found = {label: each for label, each in nested.labelled_by_name(named).items() if can_have_gradient(each)}
+        for part in (part for part in self._parts if part not in found):
+            raise Rejected("skipped", f"`grad` in cases.toml: {unknown('tensor', part, found)}")
+        partly = set(map(input_of, self._parts)) - set(self.source.grad)
+        return {label: each for label, each in found.items() if label in self._parts or input_of(label) not in partly}
 
     @staticmethod
     def returns(upstream: dict[str, Tensor]) -> bool:

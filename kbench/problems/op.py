@@ -1,6 +1,7 @@
 """An op as the parent process knows it, and the seam that each problem format fills. Nothing here needs torch."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,6 +46,11 @@ class Format:
     def runs_in_sets(self) -> bool:
         """Then a broken problem costs only its own rows, and a solution is always timed beside the baseline."""
         return self.solutions_in is not None
+
+
+def input_of(label: str) -> str:
+    """`grad` may name one tensor within an input, as in `self.weight` or `parts[0]`."""
+    return re.split(r"[.\[]", label, maxsplit=1)[0]
 
 
 class OpSource(Struct, frozen=True):

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from kbench.problems.op import input_of
 from kbench.records.capture import Captured, CapturedOp, Share, Survey
 from kbench.report.layout import aligned, paragraph
 from kbench.text import counted, listed, printable
@@ -67,7 +68,7 @@ def _remarks(op: CapturedOp, *, reduced: bool) -> Iterator[str]:
             f"call of about the mean size. With their calls, the cases have {share:.1%} of the real calls' elements. "
             "--max-cases gives more."
         )
-    roles = (("constant", op.constant), ("in place", op.in_place), ("gradient", op.grad))
+    roles = (("constant", op.constant), ("in place", op.in_place), ("gradient", list(map(input_of, op.grad))))
     inputs = (
         name + f" ({', '.join(own)})" * bool(own)
         for name in op.inputs

@@ -14,7 +14,7 @@ from kbench.problems.later_ops import is_taken_by_project
 from kbench.problems.native.calls import counted_cases, without_calls
 from kbench.problems.native.params import GROUPS, declared_params, implied_params
 from kbench.problems.native.signatures import read_signatures
-from kbench.problems.op import Format, Op
+from kbench.problems.op import Format, Op, input_of
 from kbench.problems.stress_kinds import STRESS_KINDS
 from kbench.records.schema import Case
 from kbench.system.paths import is_builtin, shown
@@ -53,7 +53,8 @@ def native_op(name: str, path: Path) -> Op:
         raise UserError(f"{shown(path)}: an op must define reference(), with an argument for each input")
     if not inputs or len(set(inputs)) < len(inputs):
         raise document.error(["inputs"], "'inputs' must give each input a name of its own")
-    for key, names in (("in_place", declared.in_place), ("constant", declared.constant), ("grad", declared.grad or [])):
+    graded = [each if each in inputs else input_of(each) for each in declared.grad or ()]
+    for key, names in (("in_place", declared.in_place), ("constant", declared.constant), ("grad", graded)):
         for written in (each for each in names if each not in inputs):
             raise document.error([key], unknown("input", written, inputs))
     for written in (each for each in declared.stress or () if each not in STRESS_KINDS):
@@ -84,7 +85,7 @@ def native_op(name: str, path: Path) -> Op:
         inputs=tuple(inputs),
         in_place=tuple(declared.in_place),
         constant=tuple(declared.constant),
-        grad=None if declared.grad is None else tuple(name for name in inputs if name in declared.grad),
+        grad=None if declared.grad is None else _in_order(dict(zip(declared.grad, graded, strict=True)), inputs),
         stress=tuple(STRESS_KINDS if declared.stress is None else declared.stress),
         baseline=baselines[0],
         other_baselines=tuple(baselines[1:]),
@@ -98,6 +99,10 @@ def native_op(name: str, path: Path) -> Op:
         float64=declared.float64,
         options=tuple(f"list {name}" for name, param in params.items() if param.takes_list),
     )
+
+
+def _in_order(grad: dict[str, str], inputs: list[str]) -> tuple[str, ...]:
+    return tuple(sorted(grad, key=lambda label: (inputs.index(grad[label]), label)))
 
 
 def _cases(document: Document, group: str, params: dict[str, Param]) -> list[Case]:

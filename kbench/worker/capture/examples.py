@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kbench.numerics import nested
+from kbench.numerics.gradients import can_have_gradient
 from kbench.records.capture import Example, Form
 from kbench.worker.capture.binding import Bound
 from kbench.worker.capture.describe import Description, Source, Unstorable, needs_gradient
@@ -56,6 +57,13 @@ def described(bound: Bound) -> Call:
     return Call(bound, description, arguments, Form(names[:positional], names[positional:], autocast), tensors)
 
 
+def _with_gradients(name: str, value: Any) -> list[str]:
+    """The argument, or those of its tensors that need one if it also has buffers or frozen weights."""
+    floats = {label: each for label, each in nested.labelled_by_name({name: value}).items() if can_have_gradient(each)}
+    wanted = [label for label, each in floats.items() if needs_gradient(each)]
+    return [name] if wanted and len(wanted) == len(floats) else wanted
+
+
 class Started:
     """A call that is about to be made."""
 
@@ -64,7 +72,7 @@ class Started:
         self._before = [(version(each), checksum(each)) for _, each in call.tensors]
         totals = (total for _, total in self._before)
         self._stored = store.add([(*pair, total) for pair, total in zip(call.tensors, totals, strict=True)])
-        self._grad = [name for name, each in call.tensors if needs_gradient(each)]
+        self._grad = [label for name in call.arguments for label in _with_gradients(name, call.bound.values[name])]
         self._objects = self._keys()
 
     def example(self, result: Any, slot: int, family: int) -> Example:

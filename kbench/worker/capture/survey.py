@@ -102,7 +102,8 @@ def _survey(events: list[Any], classes: dict[str, type], *, on_gpu: bool) -> Sur
     operators: dict[str, Share] = {}
     seen_us = compiled_us = 0.0
     for event in on_host:
-        time_us = sum(each.duration for each in event.kernels) if on_gpu else event.self_cpu_time_total
+        kernels_us = sum(each.duration for each in event.kernels if each.name not in classes)
+        time_us = kernels_us if on_gpu else event.self_cpu_time_total
         callers = list(_callers(event, forward))
         if any(name.startswith(_COMPILED) for name in callers):
             compiled_us += time_us

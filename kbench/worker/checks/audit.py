@@ -59,7 +59,7 @@ def _output_tail(runner: CaseRunner, draw: Draw, right: list[Tensor]) -> list[Te
 
 def _half(runner: CaseRunner, draw: Draw, right: list[Tensor]) -> list[Tensor]:
     count, wide = len(runner.impl.problem.source.inputs), (torch.float32, torch.float64)
-    if not any(each.dtype in wide for each in nested.tensors(draw.data[:count])):
+    if runner.impl.problem.source.autocast or not any(each.dtype in wide for each in nested.tensors(draw.data[:count])):
         return []
     rounded = nested.mapped(draw.data[:count], lambda each: each.half().to(each.dtype) if each.dtype in wide else each)
     return _answered(runner, replace(draw, data=(*rounded, *draw.data[count:])))

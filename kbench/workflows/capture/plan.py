@@ -62,7 +62,7 @@ def plan_op(recorded: Recorded, max_cases: int, max_bytes: int) -> Plan:
         unversioned=among(
             {name for name in unversioned if all(isinstance(each.arguments[name], int) for each in chosen)}
         ),
-        grad=among({name for each in examples for name in each.grad}),
+        grad=list(dict.fromkeys(name for each in examples for name in each.grad)),
         whole=_whole([tensor for each in chosen for tensor in each.tensors], max_bytes),
         left_out=sum(each.calls for each in recorded.examples) - sum(each.calls for each in counted),
     )
@@ -93,7 +93,7 @@ def _names(examples: Sequence[Example]) -> list[str]:
     """The first activation's shape, and whatever else tells a case from the others."""
 
     def shape(example: Example, *, every: bool) -> str:
-        tensors = sorted(example.tensors, key=lambda each: each.argument == "self" and len(each.shape) < 3)
+        tensors = sorted(example.tensors, key=lambda each: not isinstance(example.arguments[each.argument], int))
         shapes = list(dict.fromkeys("x".join(map(str, each.shape)) or "scalar" for each in tensors))
         return "-".join(shapes[: 3 if every else 1])
 

@@ -111,6 +111,9 @@ SCRIPT = """
         ops.with_generator(torch.randn(3), torch.Generator())
         Scale.apply(torch.randn(2000, requires_grad=True), 3.0).sum().backward()
         torch.ops.mylib.shift(torch.randn(2000), 2.5)
+        norm = torch.nn.BatchNorm1d(40)
+        norm.bias.requires_grad_(False)
+        norm(torch.randn(50, 40))
         thread = threading.Thread(target=lambda: torch.randn(9, 9).softmax(-1))
         thread.start()
         thread.join()
@@ -134,7 +137,7 @@ NAMES = (
     "Scale",
     "shift",
 )
-FUNCTIONS = [*(f"mylib.ops:{name}" for name in NAMES), "torch:softmax", "train.py:local"]
+FUNCTIONS = [*(f"mylib.ops:{name}" for name in NAMES), "torch:softmax", "torch.nn:BatchNorm1d", "train.py:local"]
 FAST = """
     import torch
     def rms_norm(x, weight, eps):
@@ -286,6 +289,14 @@ def test_gradients_are_recorded_and_checked(folder):
         folder / "impls/Scale/flat.py", "def custom_kernel(data):\n return data[0] + (data[0] * (data[1] - 1)).detach()"
     )
     assert statuses(folder, "Scale", "--mode=bwd") == {"original": "pass", "flat": "wrong"}
+
+
+def test_buffers_and_frozen_weights_get_no_gradient(folder):
+    assert cases(folder, "BatchNorm1d")["grad"] == ["self.weight"]
+    assert statuses(folder, "BatchNorm1d", "--mode=bwd") == {"original": "pass"}
+    file = folder / "suites/BatchNorm1d/cases.toml"
+    file.write_text(file.read_text().replace("self.weight", "self.wieght"))
+    assert "Did you mean self.weight" in kbench(folder, "test", "BatchNorm1d", "--mode=bwd", code=4).stdout
 
 
 def test_what_was_not_captured_is_said_and_is_not_green(captured, said):
