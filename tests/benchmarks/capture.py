@@ -6,7 +6,6 @@ It needs a GPU and transformers. The model and the replacement are those of docs
 """
 
 import shutil
-import statistics
 import sys
 import tempfile
 import time
@@ -20,6 +19,7 @@ from harness import ROOT, kbench, run_json, write
 sys.path.append(str(EXAMPLE := ROOT / "docs/examples/llama"))
 import fast
 import model
+import numpy
 import torch
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
@@ -39,25 +39,22 @@ TIMED = """
 """
 
 
-def measured(built, task):
+def once(built, task, forward):
     """The kernels' durations and the wall time, in ms."""
-    kernels, walls = [], []
-    for _ in range(REPEATS):
+    with mock.patch.object(LlamaRMSNorm, "forward", forward):
         began = time.perf_counter()
         getattr(model, task)(built, STEPS[task])
-        walls.append(1e3 * (time.perf_counter() - began))
-    for _ in range(3):
+        wall_ms = 1e3 * (time.perf_counter() - began)
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             getattr(model, task)(built, STEPS[task])
-        events = profile.profiler.kineto_results.events()
-        kernels.append(sum(each.duration_ns() for each in events if each.device_type().name == "CUDA") / 1e6)
-    return statistics.median(kernels), statistics.median(walls[1:])
+    events = profile.profiler.kineto_results.events()
+    return sum(each.duration_ns() for each in events if each.device_type().name == "CUDA") / 1e6, wall_ms
 
 
 def show(folder, built, task):
-    before = measured(built, task)
-    with mock.patch.object(LlamaRMSNorm, "forward", fast.rms_norm):
-        after = measured(built, task)
+    # By turns and after a round to warm up, since the matrix products slow down as the GPU nears its power limit.
+    rounds = [[once(built, task, each) for each in (LlamaRMSNorm.forward, fast.rms_norm)] for _ in range(6)]
+    before, after = numpy.median(rounds[1:], axis=0)
     kernels_ms, wall_ms = (old - new for old, new in zip(before, after, strict=True))
     print(f"{task}: kernels {before[0]:.2f} to {after[0]:.2f} ms, wall time {before[1]:.1f} to {after[1]:.1f} ms")
     write(folder / "timed.py", TIMED.format(task=task, steps=STEPS[task], repeats=REPEATS))
