@@ -132,6 +132,7 @@ def test_on_a_gpu_its_own_processes_are_not_taken_for_strangers(tmp_path):
     sum_impl(tmp_path / "twice.py", "x.sum(); return x.sum()")
     run_json(tmp_path, "compare", "torch", "twice.py", "--op=vectorsum", "--case=last", code=3)
     # An earlier test may have opened the GPU in this process, which is then the one other user.
-    others = ["another process has"] * torch.cuda.is_initialized()
+    # Asking for the GPU's properties initialises torch.cuda, but opens no context.
+    others = ["another process has"] * torch._C._cuda_hasPrimaryContext(0)
     for result in saved_runs(tmp_path)[0]["results"]:
         assert [each["message"].partition(" the GPU open")[0] for each in result["findings"]] == others
