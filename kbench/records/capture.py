@@ -8,6 +8,8 @@ from msgspec import Struct
 
 # Each slot has three counters: its calls, its signatures, and the elements of all its calls' tensors.
 COUNTERS, SLOTS = 3, 1024
+# Signatures that are nearer than this take the same time, as far as can be measured.
+ALIKE = 0.02
 REQUEST, EVENTS, COUNTS, SURVEY = "request.json", "events.jsonl", "counts", "survey.json"
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 
-from kbench.records.capture import SLOTS, Constant, Example, Hidden, Request, Skipped, distance
+from kbench.records.capture import ALIKE, SLOTS, Constant, Example, Hidden, Request, Skipped, distance
 from kbench.text import encodable, first_line
 from kbench.worker.capture.binding import Bind
 from kbench.worker.capture.constants import Watch
@@ -19,8 +19,9 @@ from kbench.worker.capture.keys import key_of
 from kbench.worker.capture.spool import Spool
 from kbench.worker.capture.values import Store, peak
 
-# Once there are enough for the cases, a signature is stored only if it is this far from all that are.
-_NEAR = 0.1
+# Once there are enough for the cases, a signature is stored only if it is far from all that are. What counts as far
+# grows with their number, so that a narrow range of sizes is covered as well as a wide one.
+_FAR_FOR_EACH, _FAR = 0.002, 0.1
 _MOST_EXAMPLES, _MOST_CAUSES = SLOTS // 2, 20
 # An argument that is new in every call, such as a seed, must not fill the memory.
 _MOST_KEYS = 100_000
@@ -157,7 +158,8 @@ class Recorder:
         if not examples or self._spool.slots - len(self._causes) < self._enough:
             return None
         gap, slot = min((distance(each.numbers, call.description.numbers), each.slot) for each in examples.values())
-        return slot if gap < _NEAR or self._spool.slots >= _MOST_EXAMPLES // 2 else None
+        far = min(max(ALIKE, _FAR_FOR_EACH * len(examples)), _FAR)
+        return slot if gap < far or self._spool.slots >= _MOST_EXAMPLES // 2 else None
 
     def _count(self, signature: _Signature) -> None:
         self._spool.count(signature.slot, signature.elements, new_signature=not signature.calls)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kbench.records.capture import distance
+from kbench.records.capture import ALIKE, distance
 from kbench.records.results import group_by
 from kbench.workflows.capture.recorded import Counted
 
@@ -11,6 +11,7 @@ _UNRELATED = 1e9
 
 def reduced(examples: Sequence[Counted], most: int) -> list[Counted]:
     """Those with the most elements come first. Every family keeps a case, even if that makes more than `most`."""
+    least = ALIKE * (sum(each.signatures for each in examples) > most)
     gaps = [[_gap(one, other) for other in examples] for one in examples]
     # A call's time grows with its elements, so a wrong size matters most where there are many.
     weights = [each.elements + each.calls for each in examples]
@@ -19,7 +20,8 @@ def reduced(examples: Sequence[Counted], most: int) -> list[Counted]:
     while chosen < min(most, len(examples)) or max(nearest)[1] < 0:
         gains = [
             sum(weight * max(old - gap, 0) for weight, (old, _), gap in zip(weights, nearest, row, strict=True))
-            for row in gaps
+            * (own[0] >= least)
+            for row, own in zip(gaps, nearest, strict=True)
         ]
         if not max(gains):
             break

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy
 import pytest
 import tomli
 from harness import codes, commit, environment, git, kbench, run_command, run_json, write
@@ -46,6 +47,9 @@ LIBRARY = """
 
     def prefix(x):
         return x.cumsum(0)
+
+    def grow(x):
+        return x.sum(0)
 
     def half_only(x):
         assert x.dtype == torch.bfloat16, "bf16 only"
@@ -104,6 +108,8 @@ SCRIPT = """
             ops.append(cache, torch.randn(80), 5)
         for length in range(1, 401):
             ops.prefix(torch.randn(length, 8))
+        for length in range(513, 577):
+            ops.grow(torch.randn(length, 8))
         ops.half_only(torch.randn(40, 64).bfloat16())
         with torch.autocast("cpu"):
             ops.project(torch.randn(40, 64), torch.randn(64, 32))
@@ -129,6 +135,7 @@ NAMES = (
     "mixed",
     "append",
     "prefix",
+    "grow",
     "half_only",
     "project",
     "noisy",
@@ -268,6 +275,13 @@ def test_hundreds_of_signatures_become_a_few_cases_of_the_same_total(folder, sai
     assert rows == pytest.approx(sum(range(401)), rel=0.04)
     assert "400 calls with 400 signatures" in said
     assert f"the cases have {rows / sum(range(401)):.1%} of the real calls' elements" in said
+
+
+def test_a_narrow_range_of_lengths_is_covered_evenly(folder):
+    calls = {int(each["signature"].partition("x")[0]): each["calls"] for each in cases(folder, "grow")["benchmark"]}
+    assert max(calls.values()) < 64 / 2
+    assert min(numpy.diff(sorted(calls))) > 4
+    assert sum(length * count for length, count in calls.items()) == pytest.approx(sum(range(513, 577)), rel=0.01)
 
 
 def test_a_reference_without_float64_says_what_the_verdict_rests_on(folder, said):
