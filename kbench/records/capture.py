@@ -34,7 +34,7 @@ class Brackets(Struct):
     """Python source that may be broken into lines between its items. A number stands for a tensor."""
 
     opening: str
-    items: list["Brackets | str | int"]
+    items: "list[Brackets | str | int]"
     closing: str
 
 
