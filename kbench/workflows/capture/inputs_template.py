@@ -120,7 +120,7 @@ def _from_sample(sample: Tensor, count: int, stored: Stored, rng: torch.Generato
 
 
 def _jittered(values: Tensor, rng: torch.Generator, each_alone: bool) -> Tensor:
-    """Zeros, signs, infinities and outliers stay where they are, and no value leaves the range of the real ones."""
+    """Zeros, signs, infinities and outliers stay where they are, and no value grows past the largest real one."""
     wide = values.double() if values.element_size() == 8 else values.float()
     if each_alone:
         noise = torch.empty_like(wide).uniform_(-1, 1, generator=rng)
@@ -129,6 +129,8 @@ def _jittered(values: Tensor, rng: torch.Generator, each_alone: bool) -> Tensor:
         factor, term = torch.randint(-(2**31), 2**31, (2,), generator=rng, device=rng.device, dtype=torch.int32)
         noise = (wide.abs().float().view(torch.int32) * (factor | 1) + term).to(wide.dtype).div_(2**31)
     least, most = wide.nan_to_num(0, 0, 0).aminmax()
+    # A tensor that holds one value throughout would have no room to move.
+    least, most = least.clamp(max=0), most.clamp(min=0)
     new = torch.where(wide.isfinite(), noise.mul_(JITTER).add_(1).mul_(wide).clamp_(least, most), wide)
     # Probabilities still add up to 1.
     are_shares = (least >= 0) & ((wide.sum(-1) - 1).abs() < 0.01).all()

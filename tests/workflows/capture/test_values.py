@@ -62,6 +62,11 @@ def test_new_values_keep_zeros_infinities_equal_halves_and_their_range(drawn):
         assert new.max() <= real.max()
 
 
+def test_one_value_throughout_moves_too_when_nothing_else_can():
+    draws = (inputs_template._jittered(torch.ones(9), torch.Generator().manual_seed(seed), False) for seed in range(20))
+    assert len({float(each[0]) for each in draws}) > 5
+
+
 def test_probabilities_still_add_up_to_one(drawn):
     first, second = drawn(torch.randn(50, 64).softmax(-1))
     assert not first.equal(second)
