@@ -34,23 +34,24 @@ def main() -> None:
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")
         after_import(["torch"], lambda: _start_survey(spool))
     try:
-        if as_module:
-            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-        else:
-            _run_file(Path(sys.argv[0]).absolute())
-    except Exception as error:
+        _run(sys.argv[0], as_module=as_module)
+    except (Exception, KeyboardInterrupt) as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
             frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
-        sys.exit(1)
+        sys.exit(1 if isinstance(error, Exception) else 128 + signal.SIGINT)
 
 
-def _run_file(path: Path) -> None:
-    """runpy would leave `__file__` relative, and would end the module before the script's threads and exit handlers."""
+def _run(script: str, *, as_module: bool) -> None:
+    """runpy's public functions would put `__main__` back before the script's threads and exit handlers have run."""
     module = sys.modules["__main__"] = types.ModuleType("__main__")
-    module.__file__ = str(path)
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    if as_module:
+        # This is what `python -m` calls.
+        vars(runpy)["_run_module_as_main"](script)
+    else:
+        module.__file__ = str(path := Path(script).absolute())
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
 
 
 def _start_survey(spool: Path) -> None:

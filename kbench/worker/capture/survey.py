@@ -58,7 +58,9 @@ def start_survey(spool: Path, process: int) -> None:
             elif calls >= _MOST_MODULE_CALLS and not _is_capturing():
                 return stop()
         calls += 1
-        classes[name := f"{_MODULE}{id(type(module))}"] = type(module)
+        # That is what torch.compile makes of a module.
+        is_compiled = type(module).__name__ == "OptimizedModule"
+        classes[name := f"{_COMPILED[0] if is_compiled else _MODULE}{id(type(module))}"] = type(module)
         thread.open.append((module, profiler.record_function(name).__enter__()))
 
     def leave(module: nn.Module, *_: object) -> None:

@@ -84,6 +84,13 @@ def test_a_compiled_region_still_compiles_whole_and_is_reported(tmp_path):
     assert "aten::cos was never called" in said
 
 
+def test_the_list_says_how_much_is_hidden_in_a_compiled_model(tmp_path):
+    project(tmp_path, "torch.compile(torch.nn.Sequential(torch.nn.ReLU()), backend='eager')(torch.randn(9))")
+    printed = " ".join(kbench(tmp_path, "capture", "train.py", code=0).stdout.split())
+    assert "100% of the time is in compiled regions" in printed
+    assert "--function" not in printed
+
+
 def test_past_the_size_limit_values_are_drawn_and_a_reference_can_be_named(tmp_path):
     project(tmp_path, "lib.half_only(torch.randn(2000, 16).bfloat16())")
     code, said = capture(
@@ -140,12 +147,12 @@ def test_the_list_ranks_modules_with_their_backward_passes_and_its_commands_work
                 model(torch.randn(700, 700, device="{device}")).sum().backward()
     """
     project(tmp_path, script)
-    printed = kbench(tmp_path, "capture", "--", "train.py", "a b", code=0).stdout
+    printed = kbench(tmp_path, "capture", "--", "-m", "train", "a b", code=0).stdout
     assert re.search(r"^module .*\nBlock +2 ", printed, re.MULTILINE), printed
     assert re.search(r"^operator .*\nHeavy +2 ", printed, re.MULTILINE), printed
     assert ("GPU time" in printed) == (device == "cuda")
     command = shlex.split(re.search(r"kbench capture .*", printed)[0])
-    assert command[2:] == ["--function", "train:Block.forward", "--", "train.py", "a b"]
+    assert command[2:] == ["--function", "train:Block.forward", "--", "-m", "train", "a b"]
     kbench(tmp_path, *command[1:], code=0)
     assert listed(tmp_path, "Block") == [{"signature": "700x700", "calls": 2}]
 
