@@ -23,13 +23,13 @@ _MODULE = "kbench module "
 _COMPILED = ("Torch-Compiled Region", "CompiledFunction")
 
 
-class _Profile(threading.local):
+class _Thread(threading.local):
     def __init__(self) -> None:
         self.open: list[tuple[nn.Module, Any]] = []
 
 
 def start_survey(spool: Path, process: int) -> None:
-    thread, classes, calls = _Profile(), dict[str, type](), 0
+    thread, classes, calls = _Thread(), dict[str, type](), 0
     profile: Any = None
     running = False
 
