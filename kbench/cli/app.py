@@ -56,7 +56,8 @@ def dispatch(args: list[str]) -> None:
 
 def _with_sanitizer_named(args: list[str]) -> list[str]:
     """typer has no flag with an optional value, so a bare --sanitize is given its default here."""
-    if args[:1] == ["capture"]:  # Its arguments are a script's.
+    # Only `test` has the flag. After `capture` it would be a script's.
+    if args[:1] != ["test"]:
         return args
     following = [*args[1:], ""]
     return [

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from kbench.errors import UserError
-from kbench.records.labels import DEFAULT_OUT, is_revision
+from kbench.records.labels import DEFAULT_OUT, RUN_NAMES, is_revision
 from kbench.records.schema import FORWARD, QUICK, Method, Settings
 from kbench.selection.select import Query
 from kbench.text import encodable
@@ -89,7 +89,7 @@ def checked_device(written: str) -> str:
 
 
 def checked_tag(written: str | None) -> str | None:
-    if written is not None and (written in ("latest", "baseline") or not written.strip() or is_revision(written)):
+    if written is not None and (written in RUN_NAMES or not written.strip() or is_revision(written)):
         raise UserError(f"--tag '{written}': that name has a meaning of its own. Choose another.")
     return written and encodable(written)
 

@@ -12,6 +12,8 @@ from torch.overrides import TorchFunctionMode
 from kbench.numerics import nested
 from kbench.numerics.outcome import Outcome
 
+# Those whose values can be changed one by one, which leaves out packed types and bare exponents.
+FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)
 _CASTS = (Tensor.to, Tensor.type, Tensor.type_as, Tensor.char, Tensor.byte, Tensor.short, Tensor.int, Tensor.long)
 
 
@@ -56,11 +58,16 @@ def computable(tensor: Tensor) -> Tensor:
 @contextlib.contextmanager
 def all_in_float64() -> Iterator[None]:
     """References for half precision often say x.float(), which here would narrow x."""
+    with default_dtype(torch.float64), _Widened():
+        yield
+
+
+@contextlib.contextmanager
+def default_dtype(dtype: torch.dtype) -> Iterator[None]:
     before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
+    torch.set_default_dtype(dtype)
     try:
-        with _Widened():
-            yield
+        yield
     finally:
         torch.set_default_dtype(before)
 

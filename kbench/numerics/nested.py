@@ -132,12 +132,17 @@ def overwrite(targets: Any, sources: Any, *, by_kernel: bool = False) -> None:
     """With `by_kernel` it stays out of the GPU's copy queues, where it would hold up other streams' copies."""
     for target, source in zip(tensors(targets), tensors(sources), strict=True):
         # A broadcast dimension is one element in memory, and torch refuses to write it many times over.
-        once = tuple(slice(None if stride else 1) for stride in target.stride())
+        once = unbroadcast(target)
         old, new = (bits(each.detach())[once] for each in (target, source))
         if by_kernel and old.device == new.device and not old.is_complex():
             torch.add(new, 0, out=old)
         else:
             old.copy_(new, non_blocking=True)
+
+
+def unbroadcast(tensor: Tensor) -> tuple[slice, ...]:
+    """The index that takes one element of each broadcast dimension."""
+    return tuple(slice(None if stride else 1) for stride in tensor.stride())
 
 
 def bits(tensor: Tensor) -> Tensor:

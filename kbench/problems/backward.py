@@ -46,7 +46,8 @@ class BackwardProblem:
             self.captured = lambda case, rng: self._with_upstream(captured(case, rng), case, rng)
         self.tolerance_factor, self.notes = forward.tolerance_factor, forward.notes or [tolerance.DERIVED]
         self._parts = [each for each in source.grad if each not in source.inputs]
-        graded = {*source.grad, *map(input_of, self._parts)}
+        self._partly = set(map(input_of, self._parts)) - set(source.grad)
+        graded = {*source.grad, *self._partly}
         self.differentiable, self._count = [name for name in source.inputs if name in graded], len(source.inputs)
         self._results: dict[str, dict[str, Tensor]] = {}
         self._typical = TypicalErrors(self.generate, self._gradient_call)
@@ -88,8 +89,9 @@ class BackwardProblem:
         found = {label: each for label, each in nested.labelled_by_name(named).items() if can_have_gradient(each)}
         for part in (part for part in self._parts if part not in found):
             raise Rejected("skipped", f"`grad` in cases.toml: {unknown('tensor', part, found)}")
-        partly = set(map(input_of, self._parts)) - set(self.source.grad)
-        return {label: each for label, each in found.items() if label in self._parts or input_of(label) not in partly}
+        return {
+            label: each for label, each in found.items() if label in self._parts or input_of(label) not in self._partly
+        }
 
     @staticmethod
     def returns(upstream: dict[str, Tensor]) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kbench.errors import UserError, unknown
-from kbench.system.paths import in_real_folder, is_file, is_folder
+from kbench.system.paths import in_real_folder, is_file, is_folder, is_installed
 from kbench.system.project import find_project
 
 _ENDINGS = ("/__init__.py", *importlib.machinery.EXTENSION_SUFFIXES, ".py")
@@ -52,6 +52,12 @@ def module_of(file: Path) -> str | None:
 def import_folder(file: Path, module: str) -> Path:
     """What has to be on Python's path for the file to be that module."""
     return place_of(file).parents[module.count(".")]
+
+
+def missing_from_path(file: Path, module: str) -> list[str]:
+    """That folder, unless a worker has it on its path anyway."""
+    folder, project = import_folder(file, module), find_project()
+    return [] if is_installed(file, project.folder) or folder in project.pythonpath else [str(folder)]
 
 
 def _places(top: str) -> Iterator[Path]:

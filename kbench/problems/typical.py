@@ -8,15 +8,13 @@ from torch import Tensor
 from kbench.numerics import nested
 from kbench.numerics.dtypes import ReferenceCall
 from kbench.numerics.tolerance import FEW_ELEMENTS, SAMPLE_DRAWS, Typical, typical_error
-from kbench.problems.interface import Data, Draw
+from kbench.problems.interface import Draw, Generate
 from kbench.records.labels import case_text
 from kbench.records.schema import Case
 
 
 class TypicalErrors:
-    def __init__(
-        self, generate: Callable[[Case, torch.Generator], Data], reference_call: Callable[[Draw], ReferenceCall]
-    ) -> None:
+    def __init__(self, generate: Generate, reference_call: Callable[[Draw], ReferenceCall]) -> None:
         self._generate, self._reference_call = generate, reference_call
         self._by_case: dict[str, list[Typical]] = {}
 

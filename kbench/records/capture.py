@@ -129,6 +129,10 @@ class Probe(Struct):
     no_float64: str | None = None
     is_random: bool = False
 
+    @property
+    def is_usable(self) -> bool:
+        return not (self.fails or self.is_random)
+
 
 class CapturedCase(Struct):
     name: str

@@ -10,6 +10,8 @@ from kbench.system.project import find_project, in_root
 from kbench.text import encodable
 
 DEFAULT_OUT = Path("results")
+# These always name a run, so no tag, op or impl may take them.
+RUN_NAMES = ("latest", "baseline")
 
 
 def case_text(case: Case) -> str:

@@ -26,7 +26,7 @@ def capture_lines(code: int, captured: Sequence[Captured], width: int) -> list[s
     for each in captured:
         lines += ["", *_op_lines(each.function, each.op, width)] if each.op else [""]
         lines += [line for text in _gaps(each) for line in paragraph(text, width)]
-        if each.op and not (each.op.probe.fails or each.op.probe.is_random):
+        if each.op and each.op.probe.is_usable:
             mode = " --mode fwd_bwd" * bool(each.op.grad)
             lines.append(f"Next: kbench run {each.op.name} --impl original --impl FILE.py:NAME{mode}")
     return lines

@@ -1,13 +1,11 @@
 """An op with `float64 = false`, whose reference is itself a kernel and takes only the inputs' own dtypes."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
 
 from kbench.numerics import nested
-from kbench.numerics.dtypes import ReferenceCall, widest
+from kbench.numerics.dtypes import ReferenceCall, default_dtype, widest
 from kbench.numerics.outcome import Outcome
 from kbench.problems.interface import Data, Draw, ImplFunction, Problem, Wrap
 from kbench.problems.native.load import NativeProblem, import_op
@@ -39,7 +37,8 @@ class OwnPrecisionProblem(NativeProblem):
 
         def run(given: Data) -> Outcome:
             pairs = list(zip(nested.tensors(given), dtypes, strict=True))
-            with _as_written():
+            # A kernel's fp32 scratch memory must not become float64.
+            with default_dtype(torch.float32), torch._C.DisableTorchFunction():
                 outcome = call.run(nested.replaced(given, (each.to(dtype) for each, dtype in pairs)))
             is_exact = any(each.dtype == torch.float64 != dtype for each, dtype in pairs)
             return nested.mapped(outcome, widest) if is_exact else outcome
@@ -48,15 +47,3 @@ class OwnPrecisionProblem(NativeProblem):
 
     def _exact_outcome(self, draw: Draw, inputs: Data) -> Outcome:
         return self.reference_call(draw).exact()
-
-
-@contextlib.contextmanager
-def _as_written() -> Iterator[None]:
-    """A kernel's fp32 scratch memory must not become float64."""
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    try:
-        with torch._C.DisableTorchFunction():
-            yield
-    finally:
-        torch.set_default_dtype(before)

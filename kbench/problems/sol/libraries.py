@@ -22,7 +22,6 @@ _PACKAGES = {
     "tilelang": "tilelang",
     "flashinfer": "flashinfer-python",
     "tvm_ffi": "apache-tvm-ffi",
-    "safetensors": "safetensors",
 }
 _LANGUAGES = {
     "triton": "triton",

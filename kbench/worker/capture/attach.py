@@ -23,10 +23,8 @@ def attach_when_defined(request: Request, folder: Path) -> None:
     waiting = {function: Spool(folder / str(number)) for number, function in enumerate(request.functions)}
 
     def those_in(module: ModuleType) -> list[Function]:
-        file = str(Path(module.__file__ or "").resolve()) if module.__name__ == "__main__" else module_file(module)
-        return [
-            each for each in waiting if each.module == import_name(module) or each.file == str(Path(file).resolve())
-        ]
+        file = str(Path(module_file(module)).resolve())
+        return [each for each in waiting if each.module == import_name(module) or each.file == file]
 
     def on_import() -> None:
         # The recorder needs all of torch, and torch.nn.functional is ready long before that.

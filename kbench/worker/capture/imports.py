@@ -8,10 +8,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from kbench.problems.importer import module_file
-from kbench.problems.modules import import_folder
-from kbench.system.paths import is_installed
-from kbench.system.project import find_project
+from kbench.problems.modules import missing_from_path
 
 
 @dataclass
@@ -87,8 +84,5 @@ def import_obstacle(module: ModuleType) -> str | None:
 
 def folders_of(module: ModuleType) -> list[str]:
     """What an op has to add to Python's path in order to import it."""
-    file, project = Path(module_file(module) or getattr(module, "__file__", None) or "").resolve(), find_project()
-    if not file.is_file() or is_installed(file, project.folder):
-        return []
-    folder = import_folder(file, import_name(module))
-    return [] if folder in project.pythonpath else [str(folder)]
+    file = Path(getattr(module, "__file__", None) or "").resolve()
+    return missing_from_path(file, import_name(module)) if file.is_file() else []

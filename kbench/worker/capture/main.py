@@ -57,4 +57,4 @@ def _run(script: str, *, as_module: bool) -> None:
 def _start_survey(spool: Path) -> None:
     from kbench.worker.capture.survey import start_survey
 
-    start_survey(spool, os.getpid())
+    start_survey(spool)

@@ -40,6 +40,10 @@ class _Signature:
     # Of the call that is stored for it, if one is.
     peak: float | None = None
 
+    @property
+    def wants_next_call(self) -> bool:
+        return self.peak is not None and self.calls + 1 in _LOOKED_AT
+
 
 class _Thread(threading.local):
     # The recorder's own torch calls are not the script's, and a recursive call is part of the outer one.
@@ -100,7 +104,7 @@ class Recorder:
         values = (*args, *kwargs.values())
         key = (key_of(values), *kwargs, torch.is_grad_enabled(), torch._C._is_any_autocast_enabled())
         signature, names = self._by_key.get(key, (None, ()))
-        if signature and (signature.peak is None or signature.calls + 1 not in _LOOKED_AT):
+        if signature and not signature.wants_next_call:
             self._see(zip(names, values, strict=False))
             return lambda _: self._count(signature)
         if len(self._by_key) > _MOST_KEYS:
@@ -114,7 +118,7 @@ class Recorder:
     def _look_at(self, key: Hashable, call: Call) -> _Finish:
         self._see(call.bound.values.items())
         whole = (call.family, *call.description.numbers)
-        known, tensors = self._signatures.get(whole), [each for _, each in call.tensors]
+        known = self._signatures.get(whole)
 
         def count(signature: _Signature) -> None:
             self._signatures[whole], self._by_key[key] = signature, (signature, call.bound.passed)
@@ -122,11 +126,11 @@ class Recorder:
 
         if known is None and (slot := self._near_slot(call)) is not None:
             return lambda _: count(_Signature(slot, call.elements))
-        if known and (known.peak is None or known.calls + 1 not in _LOOKED_AT):
+        if known and not known.wants_next_call:
             return lambda _: count(known)
         if not known and self._spool.slots >= _MOST_EXAMPLES:
             raise Unstorable(f"they differ from {_MOST_EXAMPLES} earlier calls in more than sizes and numbers")
-        new_peak = peak(tensors)
+        new_peak = peak(call.description.tensors)
         if known and new_peak <= _FURTHER_OUT * (known.peak or 0):
             return lambda _: count(known)
         started = Started(call, self._store)

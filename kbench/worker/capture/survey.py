@@ -28,7 +28,8 @@ class _Thread(threading.local):
         self.open: list[tuple[nn.Module, Any]] = []
 
 
-def start_survey(spool: Path, process: int) -> None:
+def start_survey(spool: Path) -> None:
+    process = os.getpid()
     thread, classes, calls = _Thread(), dict[str, type](), 0
     profile: Any = None
     running = False

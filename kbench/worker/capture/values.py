@@ -11,14 +11,13 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from kbench.numerics import nested
-from kbench.numerics.dtypes import computable
+from kbench.numerics.dtypes import FLOATS, computable
 from kbench.numerics.pieces import pieces
 from kbench.records.capture import StoredTensor, Values
 
 # Which calls become cases is known only at the end, so more is saved than is kept.
 _TIMES_THE_LIMIT = 4
 _SAMPLE_ELEMENTS, _SAMPLES_IN_LIMIT, _LEAST_SAMPLE, _LEAST_ROWS = 1 << 18, 64, 256, 8
-_DATA = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)
 # A mask has two values, or three.
 _FEW_VALUES = 3
 _ALIGNMENT = 128
@@ -43,7 +42,7 @@ class Store:
         size, most = values.numel() * values.element_size(), self._sample_elements(values)
         sample = _sample(values, most) if values.numel() > most else values
         # Weights come with many signatures. Indices can differ and yet have the same sum.
-        key = (values.data_ptr(), values.shape, values.stride(), values.dtype, total, values.dtype in _DATA or call)
+        key = (values.data_ptr(), values.shape, values.stride(), values.dtype, total, values.dtype in FLOATS or call)
         if key not in self._saved:
             fits = size <= min(self.max_bytes, _TIMES_THE_LIMIT * self.max_bytes - self._used)
             self._used += size * fits
@@ -79,7 +78,7 @@ def checksum(tensor: Tensor) -> int:
 def peak(tensors: Sequence[Tensor]) -> float:
     """How far out the largest value is, as a multiple of its tensor's mean magnitude."""
     ratios = [0.0]
-    for values in (computable(_without_repeats(each)) for each in tensors if each.dtype in _DATA and each.numel()):
+    for values in (computable(_without_repeats(each)) for each in tensors if each.dtype in FLOATS and each.numel()):
         largest, total = (torch.linalg.vector_norm(values, order, dtype=_summed_in(values)) for order in (math.inf, 1))
         # A mask's values are no outliers.
         ratios += [float(largest / total) * values.numel()] if 0 < largest < _MASKED else []
@@ -96,7 +95,7 @@ def version(tensor: Tensor) -> int:
 
 def _without_repeats(tensor: Tensor) -> Tensor:
     values = tensor.detach().resolve_conj().resolve_neg()
-    values = values[tuple(slice(None if stride else 1) for stride in values.stride())]
+    values = values[nested.unbroadcast(values)]
     return torch.view_as_real(values) if values.is_complex() else values
 
 
@@ -107,7 +106,7 @@ def _sample(values: Tensor, most: int) -> Tensor:
     count = most // cols - 2
     picked = torch.arange(count, device=rows.device) * (len(rows) - 1) // (count - 1)
     first = picked[:1]
-    if values.dtype in _DATA:
+    if values.dtype in FLOATS:
         extremes = torch.stack(computable(rows).aminmax(dim=1)).abs().nan_to_num(0, 0).amax(0)
         first = extremes.argmax()[None]
         picked = picked[picked != first]
@@ -117,7 +116,7 @@ def _sample(values: Tensor, most: int) -> Tensor:
 
 
 def _is_data(sample: Tensor) -> bool:
-    if sample.dtype not in _DATA:
+    if sample.dtype not in FLOATS:
         return False
     values = sample.cpu().double()
     return len(values.unique()) > _FEW_VALUES and not bool((values == values.round()).all())

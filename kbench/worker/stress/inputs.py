@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from kbench.numerics import nested
+from kbench.numerics.dtypes import FLOATS
 from kbench.numerics.scale import sample
 from kbench.problems.backward import UPSTREAM
 from kbench.text import listed
 
 Transform = Callable[[Tensor], Tensor]
 
-_FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)
 _RESTRICTED_NAME = re.compile(r"mask|prob|length|^p$", re.IGNORECASE)
 _ROWS_LOOKED_AT = 16
 _LEAST_SORTED = 8
@@ -103,7 +103,7 @@ def unrestricted(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {
         label: each
         for label, each in tensors.items()
-        if each.dtype in _FLOATS and each.numel() and not _RESTRICTED_NAME.search(label)
+        if each.dtype in FLOATS and each.numel() and not _RESTRICTED_NAME.search(label)
         if values_of(each).isfinite().all()
     }
 

@@ -1,25 +1,23 @@
 """The functions that `--function` and `--reference` name."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from kbench.errors import UserError
 from kbench.problems.entry_points import entry_point
-from kbench.problems.modules import find_module, import_folder, module_at, module_of
-from kbench.records.capture import Function
-from kbench.system.paths import is_file, is_installed, shown, typed_path
-from kbench.system.project import find_project
+from kbench.problems.modules import find_module, missing_from_path, module_at, module_of
+from kbench.records.capture import Found, Function
+from kbench.system.paths import is_file, shown, typed_path
 
 _OPERATOR = re.compile(r"(?:torch[.:]ops[.:])?aten(?:::?|\.)(\w+(?:\.\w+)?)")
 _OTHER_OPERATOR = re.compile(r"torch[.:]ops[.:](\w+)\.([\w.]+)")
 
 
-def locate(flag: str, written: str, beside: Sequence[Path]) -> tuple[Function, list[str]]:
-    """With the folder that Python needs on its path for it, if any. The script imports from those of `beside`."""
+def locate(flag: str, written: str, beside: Path) -> Found:
+    """`beside` is the folder that the script imports from first."""
     written = written.strip()
     if match := _OPERATOR.fullmatch(written):
-        return Function("torch", f"ops.aten.{match[1]}"), []
+        return Found(Function("torch", f"ops.aten.{match[1]}"), [])
     if match := _OTHER_OPERATOR.fullmatch(written):
         raise UserError(
             f"{flag} {written}: name the module that defines it too: MODULE:torch.ops.{match[1]}.{match[2]}"
@@ -36,13 +34,11 @@ def locate(flag: str, written: str, beside: Sequence[Path]) -> tuple[Function, l
             raise UserError(f"{flag} {written}: an op could not import {file.name}, whose name is no identifier")
     else:
         function = Function(point.module or "", point.entry)
-        places = (folder.joinpath(*function.module.split(".")) for folder in beside)
         try:
-            file = next(filter(None, map(module_at, places)), None) or find_module(function.module)
+            file = module_at(beside.joinpath(*function.module.split("."))) or find_module(function.module)
         except UserError as error:
             raise UserError(f"{flag} {written}: {error} You can also name its file, as in FILE.py:NAME.") from None
-    folder, project = import_folder(file, function.module), find_project()
-    return function, [] if is_installed(file, project.folder) or folder in project.pythonpath else [str(folder)]
+    return Found(function, missing_from_path(file, function.module))
 
 
 def op_name(function: Function) -> str:

@@ -12,15 +12,15 @@ import msgspec
 
 from kbench.errors import UserError
 from kbench.problems.entry_points import row_name
-from kbench.records.capture import SURVEY, Captured, CapturedCase, CapturedOp, Function, Probe, Request, Survey
+from kbench.records.capture import SURVEY, Captured, CapturedCase, CapturedOp, Found, Function, Probe, Request, Survey
 from kbench.system.processes import python_running
 from kbench.system.project import in_root
 from kbench.text import encodable
 from kbench.workflows.capture.functions import locate, op_name
 from kbench.workflows.capture.plan import Plan, plan_op
 from kbench.workflows.capture.recorded import Recorded, read_recorded
-from kbench.workflows.capture.script import checked_script, import_folders, run_script
-from kbench.workflows.capture.sources import ORIGINAL, Callee, Origin
+from kbench.workflows.capture.script import checked_script, run_script, script_folder
+from kbench.workflows.capture.sources import ORIGINAL, Origin
 from kbench.workflows.capture.write import declare_no_float64, free_name, write_op
 
 _PROBE_S = 600
@@ -46,9 +46,9 @@ def survey(words: Sequence[str]) -> tuple[int, list[str], Survey | None]:
 
 def capture(config: CaptureConfig) -> tuple[int, list[Captured]]:
     script = checked_script(config.script)
-    beside = import_folders(script)
-    functions = [locate("--function", each, beside)[0] for each in config.functions]
-    references = [Callee(*locate("--reference", each, beside)) for each in config.references]
+    beside = script_folder(script)
+    functions = [locate("--function", each, beside).function for each in config.functions]
+    references = [locate("--reference", each, beside) for each in config.references]
     if len(set(map(str, functions))) < len(functions):
         raise UserError("--function names one function twice")
     if len(references) not in (0, len(functions)):
@@ -60,7 +60,7 @@ def capture(config: CaptureConfig) -> tuple[int, list[Captured]]:
         for number, (written, function) in enumerate(zip(config.functions, functions, strict=True)):
             recorded, op = read_recorded(Path(spool, str(number))), None
             if recorded.found and recorded.examples:
-                origin = _origin(written, function, recorded, references[number] if references else None, script)
+                origin = _origin(written, function, recorded.found, references[number] if references else None, script)
                 op = _written(
                     op_name(function), plan_op(recorded, config.max_cases, config.max_bytes), origin, recorded
                 )
@@ -74,14 +74,10 @@ def capture_exit_code(code: int, captured: Sequence[Captured]) -> int:
     """The script's, unless that would hide that something was not captured."""
     if code or any(each.missing for each in captured):
         return code or 2
-    return 0 if all(each.op and not (each.op.probe.fails or each.op.probe.is_random) for each in captured) else 4
+    return 0 if all(each.op and each.op.probe.is_usable for each in captured) else 4
 
 
-def _origin(
-    written: str, function: Function, recorded: Recorded, reference: Callee | None, script: list[str]
-) -> Origin:
-    assert recorded.found
-    original = Callee(recorded.found.function, recorded.found.folders)
+def _origin(written: str, function: Function, original: Found, reference: Found | None, script: list[str]) -> Origin:
     # The user may name the function itself with --impl, in any of these ways.
     names = [ORIGINAL, str(original.function), str(function), *[row_name(written)] * bool(function.file)]
     shown = shlex.join(script[:2]) if script[0] == "-m" else Path(script[0]).name
@@ -116,10 +112,11 @@ def _written(wanted_name: str, plan: Plan, origin: Origin, recorded: Recorded) -
 
 
 def _probe(ops: Sequence[CapturedOp], spool: Path) -> None:
+    if not ops:
+        return
     command = [*python_running("kbench.worker.capture.probe"), str(spool), *(op.folders[0] for op in ops)]
     with contextlib.suppress(subprocess.TimeoutExpired):
-        if ops:
-            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_S, check=False)
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_S, check=False)
     for op in ops:
         if (answer := spool / f"{op.name}.probe").exists():
             op.probe = msgspec.json.decode(answer.read_bytes(), type=Probe)

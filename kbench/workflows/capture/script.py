@@ -35,8 +35,8 @@ def checked_script(words: Sequence[str]) -> list[str]:
     return list(words)
 
 
-def import_folders(script: Sequence[str]) -> list[Path]:
-    return [Path.cwd() if script[0] == "-m" else Path(script[0]).resolve().parent]
+def script_folder(script: Sequence[str]) -> Path:
+    return Path.cwd() if script[0] == "-m" else Path(script[0]).resolve().parent
 
 
 def run_script(script: Sequence[str], request: Request, spool: Path) -> int:

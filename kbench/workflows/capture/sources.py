@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kbench.problems.cases import word
-from kbench.records.capture import Brackets, Example, Function, StoredTensor
+from kbench.records.capture import Brackets, Example, Found, Function, StoredTensor
 from kbench.workflows.capture.plan import Plan
 
 ORIGINAL = "original"
@@ -20,21 +20,14 @@ _TAKEN = frozenset(
 
 
 @dataclass(frozen=True)
-class Callee:
-    function: Function
-    # Python needs these on its path to import it.
-    folders: Sequence[str]
-
-
-@dataclass(frozen=True)
 class Origin:
-    original: Callee
-    reference: Callee
+    original: Found
+    reference: Found
     description: str
     baselines: Sequence[str]
 
 
-def op_source(plan: Plan, reference: Callee, home: Path) -> str:
+def op_source(plan: Plan, reference: Found, home: Path) -> str:
     folders = [folder for each in plan.cases.values() for folder in each.example.folders]
     imported, body = _call(plan, reference.function, "result = " if plan.unversioned else "return ")
     if plan.unversioned:
@@ -62,7 +55,7 @@ def op_source(plan: Plan, reference: Callee, home: Path) -> str:
     return "\n".join([*lines, ""])
 
 
-def original_source(plan: Plan, original: Callee, home: Path) -> str:
+def original_source(plan: Plan, original: Found, home: Path) -> str:
     imported, body = _call(plan, original.function, "return ")
     unpacked = ", ".join(plan.inputs) if plan.inputs[1:] else f"({plan.inputs[0]},)"
     lines = ['"""The captured function, as it was called"""', "", *_path_lines(original.folders, home), imported]

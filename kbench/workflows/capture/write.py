@@ -10,6 +10,7 @@ from pathlib import Path
 from kbench.problems.later_ops import is_later_op
 from kbench.problems.native.find import op_files
 from kbench.records.capture import Values
+from kbench.records.labels import RUN_NAMES
 from kbench.selection.suites import suite_files
 from kbench.system.project import in_root
 from kbench.workflows.capture.plan import Plan
@@ -22,12 +23,10 @@ from kbench.workflows.capture.sources import (
     signatures_source,
 )
 
-_RUN_NAMES = ("latest", "baseline")
-
 
 def free_name(wanted: str) -> str:
     """An op named like one of GPU MODE's would get its impls. A language model's op gives way."""
-    taken = {*_RUN_NAMES, *suite_files(), *(name for name in op_files() if not is_later_op(name))}
+    taken = {*RUN_NAMES, *suite_files(), *(name for name in op_files() if not is_later_op(name))}
     names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
     return next(
         name

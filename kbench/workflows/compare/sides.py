@@ -14,7 +14,7 @@ from kbench.problems.modules import module_at, place_of
 from kbench.problems.native.find import op_files
 from kbench.problems.op import Op
 from kbench.problems.sources import impl_sources
-from kbench.records.labels import is_revision, names_an_impl
+from kbench.records.labels import RUN_NAMES, is_revision, names_an_impl
 from kbench.records.lookup import find_run
 from kbench.records.schema import REFERENCE_IMPLS, ImplPair
 from kbench.selection.names import named_apart
@@ -194,7 +194,7 @@ def is_live(a: str, b: str | None, out: Path) -> bool:
 
     def is_run(name: str) -> bool:
         try:
-            return name in ("latest", "baseline") or name.endswith((".json", ".csv")) or bool(find_run(name, out))
+            return name in RUN_NAMES or name.endswith((".json", ".csv")) or bool(find_run(name, out))
         except UserError:
             return False
 

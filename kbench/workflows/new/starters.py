@@ -14,6 +14,7 @@ from kbench.problems.formats import load_op
 from kbench.problems.impls import impl_files
 from kbench.problems.later_ops import is_later_op
 from kbench.problems.op import Op
+from kbench.records.labels import RUN_NAMES
 from kbench.selection.suites import suite_files
 from kbench.system.paths import BUILTIN_ROOT
 from kbench.system.project import in_root
@@ -21,7 +22,6 @@ from kbench.system.reading import read_bytes
 from kbench.text import StrEnum
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_RUN_NAMES = ("latest", "baseline")
 # A file of one of these names would be imported in place of the module, by every impl beside it.
 _MODULES = ("reference", "task", "utils", "cuda", "nvidia")
 # What the starters' custom_kernel uses, and the names that linters take for digits.
@@ -48,7 +48,7 @@ def write_starter(name: str, lang: Language) -> list[Path]:
 
 def _new_op(name: str, lang: Language) -> Files:
 
-    _check_name("op", name, _RUN_NAMES)
+    _check_name("op", name, RUN_NAMES)
     files = {in_root("suites", name, file): _template(file) for file in ("op.py", "cases.toml")}
     files |= _starter(in_root("impls", name, "torch.py"), "add", Language.torch)
     if lang != Language.torch:
@@ -68,7 +68,7 @@ def _new_impl(op_name: str, name: str, lang: Language) -> Files:
     op = load_op(op_name)
     if op.format.foreign:
         raise UserError(f"{op_name} is a problem in another format. Write its solution as that format has it.")
-    _check_name("impl", name, (*_RUN_NAMES, *_MODULES))
+    _check_name("impl", name, (*RUN_NAMES, *_MODULES))
     files = _starter(in_root("impls", op.name, f"{name}.py"), "add" if _is_as_written(op) else "any", lang, op.inputs)
     _check_free(files)
     if name in impl_files(op.name):
