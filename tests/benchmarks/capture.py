@@ -6,6 +6,7 @@ It needs a GPU and transformers. The model and the replacement are those of docs
 """
 
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -52,14 +53,16 @@ def once(built, task, forward):
 
 
 def show(folder, built, task):
-    # By turns and after a round to warm up, since the matrix products slow down as the GPU nears its power limit.
+    # By turns and after a round to warm up, since the other kernels' times drift by as much as a tenth of the saving.
     rounds = [[once(built, task, each) for each in (LlamaRMSNorm.forward, fast.rms_norm)] for _ in range(6)]
     before, after = numpy.median(rounds[1:], axis=0)
     kernels_ms, wall_ms = (old - new for old, new in zip(before, after, strict=True))
     print(f"{task}: kernels {before[0]:.2f} to {after[0]:.2f} ms, wall time {before[1]:.1f} to {after[1]:.1f} ms")
     write(folder / "timed.py", TIMED.format(task=task, steps=STEPS[task], repeats=REPEATS))
+    # Not this process's time, since the profiler may have slowed its launches for good.
+    plain_s = float(subprocess.check_output([sys.executable, "timed.py"], cwd=folder))
     done = kbench(folder, "capture", *(f"--function={each}" for each in FUNCTIONS), "timed.py", code=0)
-    print(f"{done.stderr}{task}: captured, it takes {1e3 * float(done.stdout) / before[1]:.2f} times as long")
+    print(f"{done.stderr}{task}: captured, it takes {float(done.stdout) / plain_s:.2f} times as long")
     impls = ["--impl=original", "--impl=fast.py:rms_norm"]
     run = run_json(folder, "run", "LlamaRMSNorm", *impls, "--mode", MODES[task], "--jobs=2")
     print(kbench(folder, "show").stdout)
