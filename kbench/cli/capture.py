@@ -26,10 +26,9 @@ def command(
         list[str] | None, typer.Option(metavar="NAME", help="A function to check against, for each --function.")
     ] = None,
     max_size: Annotated[str, typer.Option(metavar="SIZE", help="The limit on each op's real input values.")] = "64M",
-    max_cases: Annotated[int, typer.Option(metavar="N", min=1, max=200, help="The cases to reduce an op to.")] = 8,
 ) -> None:
     """Record a script's calls as an op. Without --function, list what takes its time."""
-    config = CaptureConfig(script or [], function or [], reference or [], size_bytes("--max-size", max_size), max_cases)
+    config = CaptureConfig(script or [], function or [], reference or [], size_bytes("--max-size", max_size))
     if reference and not function:
         raise UserError("--reference needs a --function")
     raise typer.Exit(_capture(config) if function else _survey(config))

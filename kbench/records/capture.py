@@ -10,6 +10,8 @@ from msgspec import Struct
 COUNTERS, SLOTS = 3, 1024
 # Signatures that are nearer than this take the same time, as far as can be measured.
 ALIKE = 0.02
+# Signatures are grouped until there are this many cases.
+MAX_CASES = 8
 REQUEST, EVENTS, COUNTS, SURVEY = "request.json", "events.jsonl", "counts", "survey.json"
 
 
@@ -27,7 +29,6 @@ class Request(Struct):
     # With none, the script is profiled.
     functions: list[Function]
     max_bytes: int
-    max_cases: int
 
 
 class Brackets(Struct):
@@ -121,7 +122,7 @@ class Constant(Struct, tag=True):
 Event = Example | Found | Missing | Skipped | Hidden | Constant
 
 
-class Probe(Struct):
+class ReferenceProbe(Struct):
     """What came of calling a new op's reference."""
 
     # Why it does not run at all, or not in float64.
@@ -161,7 +162,7 @@ class CapturedOp(Struct):
     # The calls of another form.
     left_out: int
     has_own_reference: bool
-    probe: Probe
+    probe: ReferenceProbe
 
 
 class Captured(Struct):

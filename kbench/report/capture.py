@@ -65,8 +65,7 @@ def _remarks(op: CapturedOp, *, reduced: bool) -> Iterator[str]:
         )
         yield (
             "Signatures that differ only in sizes and numbers were grouped by nearness, and each case is its group's "
-            f"call of about the mean size. With their calls, the cases have {share:.1%} of the real calls' elements. "
-            "--max-cases gives more."
+            f"call of about the mean size. With their calls, the cases have {share:.1%} of the real calls' elements."
         )
     roles = (("constant", op.constant), ("in place", op.in_place), ("gradient", list(map(input_of, op.grad))))
     inputs = (

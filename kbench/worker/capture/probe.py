@@ -18,7 +18,7 @@ from kbench.problems.errors import problem_code
 from kbench.problems.formats import load_problem
 from kbench.problems.interface import Draw, Problem
 from kbench.problems.native.find import native_op
-from kbench.records.capture import Probe
+from kbench.records.capture import ReferenceProbe
 from kbench.system.processes import signal_when_parent_dies
 from kbench.system.project import use_pythonpath
 from kbench.text import first_line
@@ -44,9 +44,9 @@ def main() -> None:
             os._exit(0)
 
 
-def _steps(folder: Path) -> Iterator[Probe]:
+def _steps(folder: Path) -> Iterator[ReferenceProbe]:
     """Before each step, what is true if the process does not survive it."""
-    yield Probe(fails="its process crashes")
+    yield ReferenceProbe(fails="its process crashes")
     try:
         op = native_op(folder.name, folder.absolute() / "op.py")
         problem, case = load_problem(op.source()), op.benchmark[0]
@@ -54,13 +54,13 @@ def _steps(folder: Path) -> Iterator[Probe]:
         draw = Draw(problem.generate(case, rng), case, 0)
         first, second = _as_captured(problem, draw), _as_captured(problem, draw)
     except UserError as error:
-        yield Probe(fails=first_line(error))
+        yield ReferenceProbe(fails=first_line(error))
         return
     if _gap(first, second) > _RANDOM:
-        yield Probe(is_random=True)
+        yield ReferenceProbe(is_random=True)
         return
-    yield Probe(no_float64="it crashes on float64 inputs")
-    yield Probe(no_float64=_float64_fault(problem, draw, first))
+    yield ReferenceProbe(no_float64="it crashes on float64 inputs")
+    yield ReferenceProbe(no_float64=_float64_fault(problem, draw, first))
 
 
 def _as_captured(problem: Problem, draw: Draw) -> list[Tensor]:

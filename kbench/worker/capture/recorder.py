@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 
-from kbench.records.capture import ALIKE, SLOTS, Constant, Example, Hidden, Request, Skipped, distance
+from kbench.records.capture import ALIKE, MAX_CASES, SLOTS, Constant, Example, Hidden, Request, Skipped, distance
 from kbench.text import encodable, first_line
 from kbench.worker.capture.binding import Bind
 from kbench.worker.capture.constants import Watch
@@ -57,7 +57,7 @@ _THREAD, _LOCK = _Thread(), threading.Lock()
 class Recorder:
     def __init__(self, spool: Spool, request: Request) -> None:
         self._spool, self._store = spool, Store(spool.folder, request.max_bytes)
-        self._enough, self._process = request.max_cases, os.getpid()
+        self._process = os.getpid()
         # With the names of the call's arguments. Several keys may have one signature, as a model's layers do.
         self._by_key: dict[Hashable, tuple[_Signature, tuple[str, ...]]] = {}
         self._signatures: dict[Hashable, _Signature] = {}
@@ -159,7 +159,7 @@ class Recorder:
 
     def _near_slot(self, call: Call) -> int | None:
         examples = self._families.get(call.family)
-        if not examples or self._spool.slots - len(self._causes) < self._enough:
+        if not examples or self._spool.slots - len(self._causes) < MAX_CASES:
             return None
         gap, slot = min((distance(each.numbers, call.description.numbers), each.slot) for each in examples.values())
         far = min(max(ALIKE, _FAR_FOR_EACH * len(examples)), _FAR)

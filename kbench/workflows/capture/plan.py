@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kbench.problems.cases import word
-from kbench.records.capture import Example, Form, StoredTensor, Values
+from kbench.records.capture import MAX_CASES, Example, Form, StoredTensor, Values
 from kbench.records.results import group_by
 from kbench.workflows.capture.recorded import Counted, Recorded
 from kbench.workflows.capture.reduce import reduced
@@ -39,10 +39,10 @@ class Plan:
         return values
 
 
-def plan_op(recorded: Recorded, max_cases: int, max_bytes: int) -> Plan:
+def plan_op(recorded: Recorded, max_bytes: int) -> Plan:
     forms = group_by(recorded.examples, lambda each: each.example.form)
     form, counted = max(forms.items(), key=lambda item: sum(each.elements for each in item[1]))
-    cases, examples = reduced(counted, max_cases), [each.example for each in counted]
+    cases, examples = reduced(counted, MAX_CASES), [each.example for each in counted]
     chosen = [each.example for each in cases]
     # An impl need not take an argument that was always left at its default.
     passed = {name for each in examples for name in each.passed}

@@ -12,7 +12,17 @@ import msgspec
 
 from kbench.errors import UserError
 from kbench.problems.entry_points import row_name
-from kbench.records.capture import SURVEY, Captured, CapturedCase, CapturedOp, Found, Function, Probe, Request, Survey
+from kbench.records.capture import (
+    SURVEY,
+    Captured,
+    CapturedCase,
+    CapturedOp,
+    Found,
+    Function,
+    ReferenceProbe,
+    Request,
+    Survey,
+)
 from kbench.system.processes import python_running
 from kbench.system.project import in_root
 from kbench.text import encodable
@@ -33,14 +43,13 @@ class CaptureConfig:
     # None, or one for each function.
     references: Sequence[str]
     max_bytes: int
-    max_cases: int
 
 
 def survey(words: Sequence[str]) -> tuple[int, list[str], Survey | None]:
     """With the script's exit code, and the script as it was run."""
     script = checked_script(words)
     with tempfile.TemporaryDirectory(prefix="kbench-") as spool:
-        code, file = run_script(script, Request([], 0, 0), Path(spool)), Path(spool, SURVEY)
+        code, file = run_script(script, Request([], 0), Path(spool)), Path(spool, SURVEY)
         return code, script, msgspec.json.decode(file.read_bytes(), type=Survey) if file.exists() else None
 
 
@@ -55,15 +64,13 @@ def capture(config: CaptureConfig) -> tuple[int, list[Captured]]:
         raise UserError("give one --reference for each --function, in the same order, or none")
     # Beside the op, since /tmp is often small. It also shows at once if nothing can be written there.
     with tempfile.TemporaryDirectory(prefix=".kbench-capture-", dir=in_root().absolute()) as spool:
-        code = run_script(script, Request(functions, config.max_bytes, config.max_cases), Path(spool))
+        code = run_script(script, Request(functions, config.max_bytes), Path(spool))
         captured = []
         for number, (written, function) in enumerate(zip(config.functions, functions, strict=True)):
             recorded, op = read_recorded(Path(spool, str(number))), None
             if recorded.found and recorded.examples:
                 origin = _origin(written, function, recorded.found, references[number] if references else None, script)
-                op = _written(
-                    op_name(function), plan_op(recorded, config.max_cases, config.max_bytes), origin, recorded
-                )
+                op = _written(op_name(function), plan_op(recorded, config.max_bytes), origin, recorded)
             hidden = sorted(recorded.hidden)
             captured.append(Captured(written, bool(recorded.found), recorded.missing, recorded.skipped, hidden, op))
         _probe([each.op for each in captured if each.op], Path(spool))
@@ -107,7 +114,7 @@ def _written(wanted_name: str, plan: Plan, origin: Origin, recorded: Recorded) -
         dropped=list(dict.fromkeys(cause for each in plan.cases.values() for cause in each.example.dropped)),
         left_out=plan.left_out,
         has_own_reference=origin.reference is not origin.original,
-        probe=Probe(fails="its reference could not be tried"),
+        probe=ReferenceProbe(fails="its reference could not be tried"),
     )
 
 
@@ -119,6 +126,6 @@ def _probe(ops: Sequence[CapturedOp], spool: Path) -> None:
         subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_S, check=False)
     for op in ops:
         if (answer := spool / f"{op.name}.probe").exists():
-            op.probe = msgspec.json.decode(answer.read_bytes(), type=Probe)
+            op.probe = msgspec.json.decode(answer.read_bytes(), type=ReferenceProbe)
         if op.probe.no_float64:
             declare_no_float64(op.name)
